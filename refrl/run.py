@@ -21,7 +21,7 @@ from refrl.journal import Journal
 from refrl.policy import PolicyFile
 from refrl.randomness import GlobalRandomness, seed_globals
 from refrl.rundir import RunFolder
-from refrl.runtime import cpu_name
+from refrl.runtime import cpu_name, keep_freed_memory
 from refrl.scoring import Diagnose, Scorer
 from refrl.signals import StopSignals
 from refrl.tracking import Tracked
@@ -57,6 +57,7 @@ class Run:
             interruptible=signals.interruptible,
         )
         torch.set_num_threads(cfg.threads)
+        keep_freed_memory()
         seed_globals(cfg.seed, "initialisation")
 
     @property

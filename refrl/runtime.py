@@ -1,12 +1,17 @@
-"""The machine a run is on: its device and its processor."""
+"""The machine a run is on: its device, processor, compiler and allocator."""
 
+import ctypes
 import functools
+import os
 import platform
+import sys
 from pathlib import Path
 
 import torch
 
 from refrl.errors import InputError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def select_device(name: str) -> torch.device:
@@ -45,3 +50,16 @@ def cpu_identity() -> str:
 
 def cpu_is_amd() -> bool:
     return "AuthenticAMD" in (_cpu_info().get("vendor_id") or platform.processor())
+
+
+def cxx_compiler() -> str:
+    """The one that Inductor calls."""
+    return os.environ.get("CXX", {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++"))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every update then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # its limit; replay's arrays stay mapped
+        mallopt(M_TRIM_THRESHOLD, 512 << 20)

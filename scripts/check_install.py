@@ -16,12 +16,12 @@ ROOT = Path(__file__).resolve().parent.parent
 # Runs in the clean environment.
 TRAIN_ALL = """
 from refrl import catalog
-from refrl.accelerate.product import SOURCE
+from refrl.accelerate.product import HEADER, SOURCE
 from refrl.cli import main
 from refrl.config.keys import values_in
 
 assert "site-packages" in str(catalog.ALGORITHMS), catalog.ALGORITHMS
-assert SOURCE.is_file(), SOURCE
+assert SOURCE.is_file() and HEADER.is_file(), SOURCE
 for name, script in catalog.scripts().items():
     source = script.read_text(encoding="utf-8")
     task = "cartpole" if "continuous=" in source else "pendulum"

@@ -363,6 +363,17 @@ def test_one_tensor_passed_twice_is_still_two_arguments(uncompiled_graphs):
     assert (subtract(x, -x) == 2).all()
 
 
+@pytest.mark.parametrize("compiling", [False, True])
+def test_subnormal_numbers_are_zero_inside_a_function_and_nowhere_else(
+    compiling, uncompiled_graphs
+):
+    shrink, x = Accelerator(compiling)(lambda x: x * 1e-10), torch.tensor([1e-30, 1e-20])
+    assert (shrink(x) > 0).tolist() == [False, True]
+    with pytest.raises(TypeError):
+        shrink(None)
+    assert (x * 1e-10 > 0).all()
+
+
 def test_a_bug_in_the_function_shows_as_itself(uncompiled_graphs, capsys):
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         Accelerator(compile=True)(lambda x: x @ x)(torch.ones(2, 3))

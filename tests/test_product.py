@@ -1,4 +1,4 @@
-"""The matrix product for AVX2, against torch's in float64."""
+"""The matrix product for AVX2 and AVX-512, against torch's in float64."""
 
 import ctypes
 
@@ -7,23 +7,27 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from refrl.accelerate import Accelerator, product
+from refrl.accelerate import Accelerator, compiler, product
 from refrl.accelerate.choice import can_run_own_product, choose_products
+from refrl.accelerate.layout import flatten
 from refrl.accelerate.routes import Products
+from refrl.accelerate.trace import trace
 from tests.harness import compose
 
 needs_avx2 = pytest.mark.skipif(not can_run_own_product(), reason="needs Linux and AVX2")
+NATIVE = torch.backends.cpu.get_cpu_capability()
+each_instruction_set = pytest.mark.parametrize("instructions", sorted({"AVX2", NATIVE}))
 
 
-def multiply(a, b):
+def multiply(a, b, instructions=NATIVE):
     """Call the C function as compiled code does."""
-    product.load_product()
+    library = product.load_product(instructions)
     pointer, capsule = ctypes.pythonapi.PyCapsule_GetPointer, ctypes.pythonapi.PyCapsule_New
     pointer.argtypes, pointer.restype = [ctypes.py_object, ctypes.c_char_p], ctypes.c_void_p
     capsule.argtypes, capsule.restype = [ctypes.c_void_p] * 3, ctypes.py_object
     handles = torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors([a, b])
     operands, result = [ctypes.c_void_p(pointer(each, None)) for each in handles], ctypes.c_void_p()
-    assert ctypes.CDLL(None).aoti_torch_cpu_product(*operands, ctypes.byref(result)) == 0
+    assert library.aoti_torch_cpu_product(*operands, ctypes.byref(result)) == 0
     handles.append(capsule(result, None, None))
     return torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs(handles)[-1]
 
@@ -45,32 +49,36 @@ LAYOUTS = st.sampled_from(["rows", "transposed", "spaced", "repeated"])
 
 
 @needs_avx2
+@each_instruction_set
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(SIZES, SIZES, SIZES, LAYOUTS, LAYOUTS, st.sampled_from([0, 0.1, 0.5, 0.7, 1]))
 @example(256, 256, 256, "rows", "transposed", 0.5)
 @example(257, 400, 300, "transposed", "rows", 0.5)
 def test_it_equals_torchs_for_any_shape_layout_and_density(
-    rows, depth, columns, left, right, density
+    instructions, rows, depth, columns, left, right, density
 ):
     torch.manual_seed(0)
     a, b = operand(left, rows, depth, density), operand(right, depth, columns, 1)
     exact = (a.double() @ b.double()).float()
-    torch.testing.assert_close(multiply(a, b), exact, atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(multiply(a, b, instructions), exact, atol=1e-4, rtol=1e-5)
 
 
 @needs_avx2
-def test_skipping_zeros_changes_no_bit():
+@each_instruction_set
+def test_neither_skipping_zeros_nor_the_instruction_set_changes_a_bit(instructions):
     torch.manual_seed(0)
     sparse, b = torch.randn(1, 64, 200).relu(), torch.randn(1, 200, 100)
     among_dense_rows = torch.cat([sparse, torch.randn(1, 192, 200)], 1)
-    assert torch.equal(multiply(sparse, b), multiply(among_dense_rows, b)[:, :64])
+    assert torch.equal(multiply(sparse, b, instructions), multiply(among_dense_rows, b)[:, :64])
 
 
 @needs_avx2
-def test_a_nan_among_zeros_reaches_the_result():
+@each_instruction_set
+def test_a_nan_among_zeros_reaches_the_result(instructions):
     a = torch.zeros(1, 4, 100)
     a[0, 2, 77] = torch.nan
-    assert multiply(a, torch.ones(1, 100, 64))[0].isnan().all(1).tolist() == [0, 0, 1, 0]
+    result = multiply(a, torch.ones(1, 100, 64), instructions)
+    assert result[0].isnan().all(1).tolist() == [0, 0, 1, 0]
 
 
 def products(x, weight, stack):
@@ -83,9 +91,9 @@ def products(x, weight, stack):
 @pytest.mark.slow
 def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
-    monkeypatch.setattr(product, "_build", lambda path: path.write_bytes(b"damaged"))
+    monkeypatch.setattr(product, "_build", lambda path, _: path.write_bytes(b"damaged"))
     with pytest.raises(OSError):
-        product.load_product.__wrapped__()
+        product.load_product.__wrapped__(NATIVE)
     monkeypatch.undo()
     monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
     product.load_product.cache_clear()
@@ -101,16 +109,28 @@ def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, m
     assert library.read_bytes() != b"damaged"
 
 
+@needs_avx2
+def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
+    monkeypatch.setattr(product, "FLAGS", ["--no-such-flag"])
+    product.load_product.cache_clear()
+    inputs, leaves = tuple(torch.randn(2, 16, 16)), []
+    graph = trace(torch.mm, flatten((inputs, {}), leaves), leaves).graph
+    assert compiler._rerouted(graph, inputs, Products(own=True)) is graph
+    assert "no-such-flag" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "is_amd, capability, threads, earlier, expected",
     [
         (True, "AVX2", 1, {}, {"own"}),
         (False, "AVX2", 1, {}, {"own"}),
         (True, "AVX512", 1, {}, {"own", "onednn"}),
-        (False, "AVX512", 1, {}, set()),
+        (False, "AVX512", 1, {}, {"own"}),
+        (True, "AVX512", 2, {}, {"onednn"}),
         (False, "DEFAULT", 1, {"own": True}, set()),
         (True, "AVX2", 2, {}, set()),
-        (False, "AVX512", 1, {"own": True, "onednn": False}, {"own"}),
+        (True, "AVX512", 1, {"own": True, "onednn": False}, {"own"}),
         (True, "AVX2", 1, {"own": False, "onednn": False}, set()),
     ],
 )

@@ -6,6 +6,7 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.accelerate.compiler import has_compiler
+from refrl.accelerate.product import INSTRUCTION_SETS
 from refrl.accelerate.routes import Products
 from refrl.config.keys import budget
 from refrl.errors import say
@@ -43,16 +44,15 @@ def should_compile(cfg: DictConfig, earlier: bool | None) -> bool:
 
 
 def can_run_own_product() -> bool:
-    return sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in INSTRUCTION_SETS
 
 
 def choose_products(cfg: DictConfig, earlier: dict[str, bool]) -> Products:
-    """MKL uses AVX-512 on Intel alone. oneDNN uses it on AMD too, and product.cpp never."""
+    """MKL uses AVX-512 on Intel alone. oneDNN and product.cpp use it on AMD too."""
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     onednn = earlier.get("onednn", has_avx512 and cpu_is_amd())
-    own = earlier.get("own", cpu_is_amd() or not has_avx512)
     return Products(
         onednn=onednn and torch.backends.mkldnn.is_available(),
         bf16=cfg.precision == "bf16",
-        own=own and cfg.threads == 1 and can_run_own_product(),
+        own=earlier.get("own", True) and cfg.threads == 1 and can_run_own_product(),
     )

@@ -18,13 +18,14 @@ import torch
 from filelock import FileLock
 from torch import Tensor, fx
 
+from refrl.accelerate.layout import NotCapturable
 from refrl.accelerate.product import DECLARATION, OPERATOR, load_product
 from refrl.accelerate.routes import Products, reroute
 from refrl.accelerate.trace import Trace
 from refrl.errors import say
 from refrl.files import cache_dir, replacing
 from refrl.randomness import forked_randomness
-from refrl.runtime import cpu_identity
+from refrl.runtime import cpu_identity, cxx_compiler
 
 Code = Callable[[list[Tensor]], list[Tensor]]
 
@@ -39,8 +40,7 @@ OPTIONS = {
 
 def has_compiler() -> bool:
     """Whether the compiler that Inductor will call answers."""
-    default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    command = [os.environ.get("CXX", default), "/help" if sys.platform == "win32" else "--version"]
+    command = [cxx_compiler(), "/help" if sys.platform == "win32" else "--version"]
     try:
         return (
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
@@ -53,11 +53,9 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
     """Code that takes the arguments' tensors and the state, and returns the outputs."""
     inputs = [*leaves, *trace.state]
     examples = tuple(tensor.detach() for tensor in inputs)
-    trace = dataclasses.replace(trace, graph=reroute(trace.graph, examples, products))
+    trace = dataclasses.replace(trace, graph=_rerouted(trace.graph, examples, products))
     path = cache_dir() / "compiled" / f"{_key(trace, leaves)}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
-    if trace.graph.graph.find_nodes(op="call_function", target=OPERATOR):
-        load_product()
     code = _load(path)
     if code is None:
         with FileLock(path.with_suffix(".lock")):  # the jobs of a sweep wait for one of them
@@ -69,6 +67,19 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
     if inputs and all(tensor.is_cuda for tensor in inputs):
         return _as_cuda_graph(code, leaves, trace.state)
     return code
+
+
+def _rerouted(
+    graph: fx.GraphModule, examples: tuple[Tensor, ...], products: Products
+) -> fx.GraphModule:
+    rerouted = reroute(graph, examples, products)
+    if rerouted.graph.find_nodes(op="call_function", target=OPERATOR):
+        try:
+            load_product(torch.backends.cpu.get_cpu_capability())
+        except NotCapturable as error:
+            say(f"Warning: torch's matrix products are used, because {error}")
+            return reroute(graph, examples, products._replace(own=False))
+    return rerouted
 
 
 def _key(trace: Trace, leaves: list[Tensor]) -> str:

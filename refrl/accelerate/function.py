@@ -20,6 +20,7 @@ from refrl.errors import say
 
 MAX_GRAPHS = 4  # one for each set of shapes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
+SUBNORMAL = 5e-324
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Accelerated:
         inputs = leaves + traced.state
 
         def run_compiled() -> Any:
-            outputs = iter(code(inputs.copy()))
+            outputs = iter(_without_subnormals(code, inputs.copy()))
             result = traced.result(outputs)
             for position, key in traced.stored:
                 batch = args[position] if isinstance(position, int) else kwargs[position]
@@ -93,10 +94,9 @@ class Accelerated:
         return run_compiled
 
     def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
-        if self._accelerator.products.bf16:
-            with EagerBf16():
-                return self.__wrapped__(*args, **kwargs)
-        return self.__wrapped__(*args, **kwargs)
+        call = partial(self.__wrapped__, *args, **kwargs)
+        with EagerBf16() if self._accelerator.products.bf16 else nullcontext():
+            return call() if torch.compiler.is_compiling() else _without_subnormals(call)
 
     def _fall_back(self, error: Exception, args: Any, kwargs: Any) -> Callable[[], Any]:
         reason = str(error).strip().partition("\n")[0][:300]
@@ -151,6 +151,20 @@ class Accelerated:
                 f"it depends on {culprit}, which has changed; keep that in a tensor and fill_() it"
             )
         return new, code
+
+
+def _without_subnormals(function: Callable[..., Any], *args: Any) -> Any:
+    """Treat numbers below 1e-38 as zero, here and not in the simulator.
+
+    A dead unit's Adam moments decay to such numbers and stay, and Intel's CPUs are slow on them.
+    """
+    if SUBNORMAL == 0:  # they are zero already
+        return function(*args)
+    torch.set_flush_denormal(True)
+    try:
+        return function(*args)
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def bound(function: Callable[..., Any], *args: Any) -> Callable[[], Any]:

@@ -1,9 +1,8 @@
-// A float32 matrix product for one thread of AVX2, which skips the zeros of its left operand.
+// A float32 matrix product for one thread, which skips the zeros of its left operand.
 //
 // Behind a ReLU, many activations and their gradients are exactly zero (Gong et al., 2020,
 // "SparseTrain"): half at first. Both routes below add up each result in the same order, so the
 // data's choice of route changes no bit, except that a skipped zero hides an infinity or NaN in B.
-#include <immintrin.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
@@ -12,12 +11,13 @@
 #include <memory>
 #include <utility>
 
+#include "vectors.h"
+
 namespace {
 
-constexpr long LANES = 8;
-// A block is ROWS x DEPTH of A and a panel DEPTH x WIDTH of B, which stays in a 32 kB L1 cache.
+// A block is ROWS x DEPTH of A and a panel DEPTH x WIDTH of B, which stays in the L1 cache.
 constexpr long ROWS = 256, DEPTH = 64, VECTORS = 8, WIDTH = VECTORS * LANES;
-// Listing the non-zeros pays if they are few enough, and each is used for enough columns.
+// Skipping pays if the non-zeros are few enough, and each is used for enough columns.
 constexpr double MAX_DENSITY = 0.7;
 constexpr long MIN_SPARSE_COLUMNS = 48;
 
@@ -29,15 +29,9 @@ struct Matrix {
   }
 };
 
-// The non-zeros of a block, row after row.
-struct NonZeros {
-  int32_t starts[ROWS + 1], columns[ROWS * DEPTH + LANES];
-  float values[ROWS * DEPTH + LANES];
-};
-
 struct Scratch {
   alignas(64) float block[ROWS * DEPTH], panel[DEPTH * WIDTH];
-  NonZeros non_zeros;
+  uint64_t non_zeros[ROWS];  // a bit for each column of the block
 };
 
 // Where a block times a panel goes. Only the first block along the depth overwrites it.
@@ -49,101 +43,64 @@ struct Target {
 
 long pieces(long length, long size) { return (length + size - 1) / size; }
 
-__m256i first_lanes(long count) {
-  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-
-__m256 load(const float* from, long count) {
-  return count >= LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
-}
-
-void store(float* to, long count, __m256 value) {
-  count >= LANES ? _mm256_storeu_ps(to, value) : _mm256_maskstore_ps(to, first_lanes(count), value);
-}
-
-// Four rows of eight columns, from a matrix whose columns are contiguous.
-void transpose(const float* from, long from_stride, float* to, long to_stride) {
-  __m256 x[4];
-  for (int i = 0; i < 4; i++)
-    x[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride, from + i * from_stride);
-  __m256 low01 = _mm256_unpacklo_ps(x[0], x[1]), low23 = _mm256_unpacklo_ps(x[2], x[3]);
-  __m256 high01 = _mm256_unpackhi_ps(x[0], x[1]), high23 = _mm256_unpackhi_ps(x[2], x[3]);
-  _mm256_store_ps(to, _mm256_shuffle_ps(low01, low23, 0x44));
-  _mm256_store_ps(to + to_stride, _mm256_shuffle_ps(low01, low23, 0xee));
-  _mm256_store_ps(to + 2 * to_stride, _mm256_shuffle_ps(high01, high23, 0x44));
-  _mm256_store_ps(to + 3 * to_stride, _mm256_shuffle_ps(high01, high23, 0xee));
-}
-
-// Copies into contiguous rows, each filled up with zeros to whole vectors.
+// Copies into contiguous rows.
 void pack(Matrix from, long rows, long columns, float* to, long stride) {
   if (from.column_stride == 1) {
     for (long i = 0; i < rows; i++)
       for (long j = 0; j < columns; j += LANES)
-        _mm256_store_ps(to + i * stride + j, load(from.from(i, j).data, columns - j));
+        store(to + i * stride + j, load(from.from(i, j).data, columns - j));
     return;
   }
-  for (long j = 0; j < columns; j += LANES) {
-    long i = 0, count = std::min(LANES, columns - j);
-    for (; from.row_stride == 1 && count == LANES && i + 4 <= rows; i += 4)
+  for (long j = 0; j < columns; j += 8) {
+    long i = 0, count = std::min(8L, columns - j);
+    for (; from.row_stride == 1 && count == 8 && i + 4 <= rows; i += 4)
       transpose(from.from(i, j).data, from.column_stride, to + i * stride + j, stride);
-    for (; i < rows; i++) {
-      _mm256_store_ps(to + i * stride + j, _mm256_setzero_ps());
+    for (; i < rows; i++)
       for (long lane = 0; lane < count; lane++)
         to[i * stride + j + lane] = *from.from(i, j + lane).data;
-    }
   }
 }
 
-// For each mask of eight bits, the positions of its ones.
-constexpr auto POSITIONS = [] {
-  std::array<std::array<int32_t, LANES>, 256> table{};
-  for (int mask = 0; mask < 256; mask++)
-    for (int bit = 0, count = 0; bit < LANES; bit++)
-      if (mask >> bit & 1) table[mask][count++] = bit;
-  return table;
-}();
-
 // Returns how many there are. NaN counts as one.
-long list_non_zeros(Matrix block, long rows, long depth, NonZeros& list) {
-  long count = list.starts[0] = 0;
-  for (long i = 0; i < rows; list.starts[++i] = count)
-    for (long k = 0; k < depth; k += LANES) {
-      __m256 x = load(block.data + i * block.row_stride + k, depth - k);
-      int mask = _mm256_movemask_ps(_mm256_cmp_ps(x, _mm256_setzero_ps(), _CMP_NEQ_UQ));
-      __m256i lanes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&POSITIONS[mask]));
-      _mm256_storeu_ps(list.values + count, _mm256_permutevar8x32_ps(x, lanes));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(list.columns + count),
-                          _mm256_add_epi32(lanes, _mm256_set1_epi32(k)));
-      count += _mm_popcnt_u32(mask);
-    }
+long mark_non_zeros(Matrix block, long rows, long depth, uint64_t* marks) {
+  long count = 0;
+  for (long i = 0; i < rows; i++) {
+    uint64_t row = 0;
+    for (long k = 0; k < depth; k += LANES)
+      row |= non_zero_lanes(load(block.data + i * block.row_stride + k, depth - k)) << k;
+    count += _mm_popcnt_u64(marks[i] = row);
+  }
   return count;
 }
 
 // V vectors of one row of the result, held in registers.
 template <int V>
 struct Sums {
-  __m256 sums[V];
+  Vector sums[V];
   void begin(const Target& c, long row) {
     for (int v = 0; v < V; v++)
-      sums[v] = c.adds ? load(c.data + row * c.stride + v * LANES, count(c, v)) : __m256{};
+      sums[v] = c.adds ? load(c.data + row * c.stride + v * LANES, count(c, v)) : Vector{};
   }
   void add(float a, const float* b) {
-    for (int v = 0; v < V; v++)
-      sums[v] = _mm256_fmadd_ps(_mm256_set1_ps(a), _mm256_load_ps(b + v * LANES), sums[v]);
+    for (int v = 0; v < V; v++) sums[v] = multiply_add(a, load(b + v * LANES), sums[v]);
   }
   void end(const Target& c, long row) const {
-    for (int v = 0; v < V; v++) store(c.data + row * c.stride + v * LANES, count(c, v), sums[v]);
+    for (int v = 0; v < V; v++) store(c.data + row * c.stride + v * LANES, sums[v], count(c, v));
   }
   static long count(const Target& c, int v) { return v < V - 1 ? LANES : c.columns - v * LANES; }
 };
 
 template <int V>
-void sparse(const NonZeros& a, long rows, const float* panel, Target c) {
+void sparse(Matrix a, const uint64_t* non_zeros, long rows, const float* panel, Target c) {
   for (long i = 0; i < rows; i++) {
     Sums<V> row;
     row.begin(c, i);
-    for (long n = a.starts[i]; n < a.starts[i + 1]; n++)
-      row.add(a.values[n], panel + a.columns[n] * WIDTH);
+    for (uint64_t left = non_zeros[i]; left; left &= left - 1) {
+      long k = _tzcnt_u64(left);
+      const float* b = panel + k * WIDTH;
+      asm("" : "+r"(b));  // or each load adds up its own address, which costs Intel an extra slot
+      row.add(a.data[i * a.row_stride + k], b);
+    }
     row.end(c, i);
   }
 }
@@ -170,9 +127,10 @@ void dense(Matrix a, long first, long rows, long depth, const float* panel, Targ
 
 void dense_panel(Matrix a, long rows, long depth, const float* panel, Target c) {
   for (long j = 0, width; j < c.columns; j += width) {
-    long left = pieces(c.columns - j, LANES), vectors = left == 4 ? 2 : std::min(left, 3L);
+    long left = pieces(c.columns - j, LANES), most = REGISTERS == 32 ? 4 : 3;
+    long vectors = pieces(left, pieces(left, most));
     width = std::min(vectors * LANES, c.columns - j);
-    auto multiply = vectors == 3 ? dense<3, 4> : vectors == 2 ? dense<2, 4> : dense<1, 8>;
+    auto multiply = std::array{dense<1, 8>, dense<2, 4>, dense<3, 4>, dense<4, 4>}[vectors - 1];
     multiply(a, 0, rows, depth, panel + j, {c.data + j, c.stride, width, c.adds});
   }
 }
@@ -183,20 +141,20 @@ void multiply_block(Matrix a, Matrix b, long rows, long depth, Target c, Scratch
     a = {scratch.block, DEPTH, 1};
   }
   bool skips = c.columns >= MIN_SPARSE_COLUMNS &&
-               list_non_zeros(a, rows, depth, scratch.non_zeros) < MAX_DENSITY * rows * depth;
+               mark_non_zeros(a, rows, depth, scratch.non_zeros) < MAX_DENSITY * rows * depth;
   long width = LANES * pieces(pieces(c.columns, LANES), pieces(c.columns, WIDTH));  // even panels
   for (long j = 0; j < c.columns; j += width) {
     Target part{c.data + j, c.stride, std::min(width, c.columns - j), c.adds};
     pack(b.from(0, j), depth, part.columns, scratch.panel, WIDTH);
     if (skips)
-      SPARSE[pieces(part.columns, LANES) - 1](scratch.non_zeros, rows, scratch.panel, part);
+      SPARSE[pieces(part.columns, LANES) - 1](a, scratch.non_zeros, rows, scratch.panel, part);
     else
       dense_panel(a, rows, depth, scratch.panel, part);
   }
 }
 
 void multiply(Matrix a, Matrix b, float* c, long rows, long depth, long columns) {
-  thread_local const std::unique_ptr<Scratch> scratch(new Scratch);
+  thread_local const std::unique_ptr<Scratch> scratch(new Scratch());
   for (long i = 0; i < rows; i += ROWS)
     for (long k = 0; k < depth; k += DEPTH)
       multiply_block(a.from(i, k), b.from(k, 0), std::min(ROWS, rows - i),

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,10 +13,12 @@ from torch import Tensor
 
 from refrl.accelerate.layout import NotCapturable
 from refrl.files import cache_dir, replacing
-from refrl.runtime import cpu_identity
+from refrl.runtime import cpu_identity, cxx_compiler
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-FLAGS = ["-O3", "-std=c++17", "-mavx2", "-mfma", "-mpopcnt", "-shared", "-fPIC"]
+HEADER = SOURCE.with_name("vectors.h")
+FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-mavx2", "-mfma", "-mpopcnt", "-mbmi"]
+INSTRUCTION_SETS = {"AVX2": [], "AVX512": ["-mavx512f"]}  # by torch's names, with their flags
 
 
 @torch.library.custom_op("refrl::product", mutates_args=())
@@ -35,24 +36,27 @@ DECLARATION = (
 
 
 @functools.cache
-def load_product() -> None:
+def load_product(instructions: str) -> ctypes.CDLL:
     """Make the function known to all code that this process loads from now on."""
-    identity = repr((SOURCE.read_bytes(), FLAGS, torch.__version__, cpu_identity()))
+    flags = FLAGS + INSTRUCTION_SETS[instructions]
+    identity = repr(
+        (SOURCE.read_bytes(), HEADER.read_bytes(), flags, torch.__version__, cpu_identity())
+    )
     path = cache_dir() / "compiled" / f"{hashlib.sha256(identity.encode()).hexdigest()}.so"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         try:
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         except OSError:  # missing or damaged
-            _build(path)
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            _build(path, flags)
+            return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
 
 
-def _build(path: Path) -> None:
+def _build(path: Path, flags: list[str]) -> None:
     home = Path(torch.__file__).parent
     with tempfile.TemporaryDirectory(prefix="refrl-") as scratch:
         library = Path(scratch, "product.so")
-        command = [os.environ.get("CXX", "g++"), str(SOURCE), *FLAGS, "-o", str(library)]
+        command = [cxx_compiler(), str(SOURCE), *flags, "-o", str(library)]
         command += [f"-I{home / 'include'}", f"-L{home / 'lib'}", "-ltorch_cpu"]
         compiler = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         if compiler.returncode:

@@ -32,19 +32,19 @@ class Products(NamedTuple):
             return None
         a, b = args[-2:]
         size = a.shape[-2] * a.shape[-1] * b.shape[-1] if a.dtype == torch.float32 else 0
-        if self.bf16 and size > BF16_MIN_SIZE:
-            multiply = self._in_fp32(a, size) if _emulates_bf16(a) else None
-            return partial(_product, partial(_in_bf16, multiply or torch.matmul))
         multiply = self._in_fp32(a, size)
+        if self.bf16 and size > BF16_MIN_SIZE:
+            emulator = multiply if _emulates_bf16(a) else None
+            multiply = partial(_in_bf16, emulator or torch.matmul)
         return partial(_product, multiply) if multiply else None
 
     def _in_fp32(self, a: Tensor, size: int) -> Callable[[Tensor, Tensor], Tensor] | None:
         if not (a.is_cpu and size):
             return None
-        if self.onednn and size > ONEDNN_MIN_SIZE:
-            return _onednn_product
         if self.own:
             return _own_product
+        if self.onednn and size > ONEDNN_MIN_SIZE:
+            return _onednn_product
         if self.rearrange and size > REARRANGED_MIN_SIZE and a.ndim == 2:
             return _rearranged_product
         return None

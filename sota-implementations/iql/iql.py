@@ -142,15 +142,16 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
         run.log_update(update(batch))
         replay.update_tensordict_priority(batch)
 
-    while data and run.step < cfg.optim.gradient_steps:
-        if cfg.optim.anneal_lr:
-            cosine = (1 + math.cos(math.pi * run.step / cfg.optim.gradient_steps)) / 2
-            refrl.set_lr(agent.actor_optimizer, cfg.optim.lr * cosine)
+    gradient_steps, lr, anneal_lr = cfg.optim.gradient_steps, cfg.optim.lr, cfg.optim.anneal_lr
+    while data and run.step < gradient_steps:
+        if anneal_lr:
+            cosine = (1 + math.cos(math.pi * run.step / gradient_steps)) / 2
+            refrl.set_lr(agent.actor_optimizer, lr * cosine)
         learn(replay.sample())
         run.advance()
 
     for steps in collector:
-        refrl.set_lr(agent.actor_optimizer, cfg.optim.lr)  # the authors fine-tune without decay
+        refrl.set_lr(agent.actor_optimizer, lr)  # the authors fine-tune without decay
         replay.extend(steps)
         for batch in replay.batches_due():
             learn(batch)

@@ -96,12 +96,13 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     update_actor = run.accelerate(agent.update_actor)
     run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
 
+    actor_delay = cfg.optim.actor_delay
     for steps in collector:
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update_critics(batch))
             replay.update_tensordict_priority(batch)
-            if run.updates % cfg.optim.actor_delay == 0:
+            if run.updates % actor_delay == 0:
                 run.log(update_actor(batch))
         run.advance(steps)
 
