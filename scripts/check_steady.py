@@ -4,7 +4,6 @@ Run it on an idle machine with at least two cores.
 """
 
 import argparse
-import csv
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 from statistics import mean
 
 import psutil
+from peers.measure import seconds_by_step
 
 # Each preset, and its usual frames.
 PRESETS = {
@@ -33,11 +33,6 @@ def start(preset: str, frames: int, folder: Path) -> psutil.Popen:
 def wait(process: psutil.Popen) -> None:
     if process.wait():
         raise SystemExit(f"This command failed: {' '.join(process.args)}")
-
-
-def seconds_by_step(folder: Path) -> dict[int, float]:
-    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
-        return {int(row["step"]): float(row["time/seconds"]) for row in csv.DictReader(file)}
 
 
 def rate(folder: Path, first: float, last: float) -> float:

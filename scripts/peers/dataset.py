@@ -1,4 +1,4 @@
-"""A dataset of noise for the offline rows, whose speed depends on its shapes alone."""
+"""A dataset of noise for the offline rows. Both sides get the same one."""
 
 from pathlib import Path
 

@@ -56,7 +56,7 @@ class Bench:
             summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
             if summary["compiled"] is not True:
                 raise RunError(f"The {name} row ran without compiling, so its time does not count.")
-            rate = _steady_rate(run / "metrics.csv", row.warm_up, row.warm_up + window)
+            rate = _steady_rate(run, row.warm_up, row.warm_up + window)
         return Measurement(
             name,
             side,
@@ -99,13 +99,13 @@ def _using(cache: Path | None) -> dict[str, str] | None:
     return {"REFRL_CACHE": str(cache), "TMPDIR": str(cache)} if cache else None
 
 
-def _steady_rate(metrics: Path, first: int, last: int) -> float:
-    with metrics.open(newline="", encoding="utf-8") as file:
-        seconds = {
-            int(line["step"]): float(line["time/seconds"])
-            for line in csv.DictReader(file)
-            if line["time/seconds"]
-        }
+def seconds_by_step(run: Path) -> dict[int, float]:
+    with (run / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        return {int(row["step"]): float(row["time/seconds"]) for row in csv.DictReader(file)}
+
+
+def _steady_rate(run: Path, first: int, last: int) -> float:
+    seconds = seconds_by_step(run)
     if first not in seconds or last not in seconds:
         raise RunError(f"metrics.csv has no time for step {first} or {last}: {sorted(seconds)}")
     return (last - first) / (seconds[last] - seconds[first])

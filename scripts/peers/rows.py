@@ -47,6 +47,24 @@ def _off_policy(utd_ratio: int) -> tuple[str, ...]:
     )
 
 
+def _dqn(title: str, epsilon_start: float) -> Row:
+    return Row(
+        title,
+        "dqn",
+        (
+            "env.name=CartPole-v1",
+            f"collector.init_random_frames={RANDOM_FRAMES}",
+            f"exploration.epsilon_start={epsilon_start}",
+        ),
+        period=1000,
+        warm_up=RANDOM_FRAMES + 1000,
+        windows={OURS: 65_000, "sb3": 20_000},
+        targets={"sb3": 4},
+        hidden_sizes=(120, 84),
+        batch_size=128,
+    )
+
+
 ROWS = {
     "ppo": Row(
         "PPO, HalfCheetah",
@@ -70,17 +88,8 @@ ROWS = {
         hidden_sizes=(64, 64),
         batch_size=None,
     ),
-    "dqn": Row(
-        "DQN, CartPole, batch 128 every 10 frames",
-        "dqn",
-        ("env.name=CartPole-v1", f"collector.init_random_frames={RANDOM_FRAMES}"),
-        period=1000,
-        warm_up=RANDOM_FRAMES + 1000,
-        windows={OURS: 65_000, "sb3": 20_000},
-        targets={"sb3": 4},
-        hidden_sizes=(120, 84),
-        batch_size=128,
-    ),
+    "dqn": _dqn("DQN, CartPole, batch 128 every 10 frames, epsilon 0.05", epsilon_start=0.05),
+    "dqn_early": _dqn("The same, with epsilon falling from 1", epsilon_start=1),
     "sac": Row(
         "SAC, HalfCheetah",
         "sac",

@@ -71,8 +71,14 @@ def dqn(library: ModuleType, row: Row) -> Any:
         target_update_interval=500,
         **off_policy(row),
     )
-    # A random action skips the network, so epsilon sets the work. It follows our schedule, which
-    # is in frames; the library's own is in shares of the run.
+    model.exploration_schedule = lambda _: 0.05
+    return model
+
+
+def dqn_early(library: ModuleType, row: Row) -> Any:
+    """A random action skips the library's network but not ours, so here it does less work."""
+    model = dqn(library, row)
+    # Our schedule, which is in frames; the library's own is in shares of the run.
     model.exploration_schedule = lambda _: max(0.05, 1 - 0.95 * model.num_timesteps / 250_000)
     return model
 
@@ -101,7 +107,7 @@ def off_policy(row: Row) -> dict[str, Any]:
     return {"learning_starts": RANDOM_FRAMES, "batch_size": row.batch_size, **common(row)}
 
 
-MODELS = {make.__name__: make for make in (ppo, pong, a2c, dqn, sac, td3, ddpg)}
+MODELS = {make.__name__: make for make in (ppo, pong, a2c, dqn, dqn_early, sac, td3, ddpg)}
 
 
 def main() -> None:
