@@ -11,7 +11,7 @@ import torch
 
 from refrl.errors import InputError, RunError, say
 from refrl.files import PARTIAL, replacing
-from refrl.rundir import FORMAT
+from refrl.rundir import FORMAT, refuse_newer_format
 
 ARRAY, BYTES = "<numpy array>", "<bytes>"  # these mark a tensor with what it was
 
@@ -84,10 +84,7 @@ class Checkpoints:
             except Exception as error:  # damage shows as almost any kind of error
                 say(f"Warning: {path} is damaged ({error!r:.100}). Skipping it.")
                 continue
-            if state["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has format {state['format']}, from a newer refrl. Upgrade."
-                )
+            refuse_newer_format(state, path)
             return _restored(state)
         if files:
             raise InputError(f"Every checkpoint in {self.folder} is damaged.")

@@ -21,17 +21,20 @@ FORMAT = 1
 PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
 
 
+def refuse_newer_format(content: dict[str, Any], path: Path) -> None:
+    if content["format"] > FORMAT:
+        raise InputError(f"{path} has format {content['format']}, from a newer refrl. Upgrade.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """One of the run's JSON files, in a format that this release understands."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
-        newer = content["format"] > FORMAT
+        refuse_newer_format(content, path)
     except FileNotFoundError:
         raise InputError(f"{path.parent} is not a run folder: it has no {path.name}.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-    if newer:
-        raise InputError(f"{path} has format {content['format']}, from a newer refrl. Upgrade.")
     return content
 
 

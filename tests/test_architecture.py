@@ -9,8 +9,8 @@ import refrl
 from tests.conftest import ROOT
 from tests.harness import SCRIPTS, each_script
 
-LAYERS = [
-    "errors files seeding catalog console rundir config signals progress report",  # no torch
+LAYERS = [  # the first has no torch
+    "errors files seeding catalog console rundir config signals progress report d4rl_scale",
     "spaces runtime randomness batches normalize optim networks advantage densify accelerate",
     "video metrics loggers checkpoint tracking",
     "envs datasets replay policy",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from refrl.d4rl_scale import REFERENCE_SCORES
 from refrl.datasets import columns
 from refrl.datasets.archives import Archive
 from refrl.datasets.episodes import Episodes
@@ -16,13 +17,6 @@ SUFFIXES = (".hdf5", ".h5", ".npz")
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("next_observations", "timeouts")
 
-# From d4rl/infos.py; the same for versions 0 to 2.
-REFERENCE_SCORES = {
-    "halfcheetah": (-280.178953, 12135.0),
-    "hopper": (-20.272305, 3234.3),
-    "walker2d": (1.629008, 4592.3),
-    "ant": (-325.6, 3879.7),
-}
 LOCOMOTION_NAME = re.compile(
     f"({'|'.join(REFERENCE_SCORES)})-"
     "(random|medium|expert|mixed|medium-expert|medium-replay|full-replay|random-expert)(-v[012])?"

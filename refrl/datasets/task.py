@@ -10,6 +10,7 @@ import gymnasium as gym
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from refrl.datasets.source import Task
+from refrl.envs.build import split_wrapper
 from refrl.errors import InputError, say
 
 TRUSTED_WRAPPERS = {
@@ -97,8 +98,8 @@ def _merged_kwargs(env: DictConfig, task: Task) -> dict[str, Any]:
 def _trusted_wrappers(task: Task, named: bool) -> list[Any]:
     wrappers = []
     for wrapper in task.wrappers:
-        kwargs = dict(wrapper) if isinstance(wrapper, dict) else {"_target_": wrapper}
-        target = str(kwargs.pop("_target_", None))
+        given, kwargs = split_wrapper(wrapper)
+        target = str(given)
         name = target.replace(":", ".").rpartition(".")[2]
         if name in BOOKKEEPING_WRAPPERS:
             continue

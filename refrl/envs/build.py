@@ -152,9 +152,14 @@ def _is_atari(env_id: str) -> bool:
     return "ale_py" in str(spec.entry_point)
 
 
+def split_wrapper(wrapper: Any) -> tuple[Any, dict[str, Any]]:
+    """An entry of `env.wrappers` as its class's name, unchecked, and its arguments."""
+    kwargs = dict(wrapper) if isinstance(wrapper, Mapping) else {"_target_": wrapper}
+    return kwargs.pop("_target_", None), kwargs
+
+
 def _wrap(env: gymnasium.Env, wrapper: str | Mapping[str, Any]) -> gymnasium.Env:
-    kwargs = {"_target_": wrapper} if isinstance(wrapper, str) else dict(wrapper)
-    target = kwargs.pop("_target_", None)
+    target, kwargs = split_wrapper(wrapper)
     if not isinstance(target, str):
         raise InputError(
             f"env.wrappers: {wrapper} names no class. Write my_module.MyWrapper, or "

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePath
 
+from refrl.d4rl_scale import REFERENCE_SCORES
 from refrl.report.groups import split, unversioned
 from refrl.report.runs import SavedRun
 
@@ -90,9 +91,8 @@ def _as_return(row: dict[str, str]) -> Published:
     metric, task = METRICS[row["metric"]], row["env"]
     offset, scale = 0.0, 1.0
     if row["dataset"]:
-        robot = row["dataset"].partition("-")[0] + "-*"
-        offset = float(_table()["d4rl_ref_min", robot][0]["mean"])
-        scale = (float(_table()["d4rl_ref_max", robot][0]["mean"]) - offset) / 100
+        offset, expert = REFERENCE_SCORES[row["dataset"].partition("-")[0]]
+        scale = (expert - offset) / 100
         metric, task = f"{metric} of {row['mean']}, as a return", f"D4RL {row['dataset']}"
     elif task == unversioned(task):
         task += " (no version)"
