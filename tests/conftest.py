@@ -10,6 +10,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("P
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
 
+def pytest_configure():
+    # The wrapper only calls the kernels, which stay optimised. Benchmarks do not come here.
+    os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the smoke tests train")
     parser.addoption("--compile", default="false", help="whether the smoke tests compile")

@@ -17,6 +17,7 @@ from unittest import mock
 
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 from omegaconf import OmegaConf
 
 from refrl import catalog
@@ -186,6 +187,13 @@ def identical(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
 
 
+def assert_same_run(resumed, straight):
+    assert identical(resumed.state, straight.state)
+    assert resumed.rows == straight.rows
+    keys = "status", "frames", "updates", "eval_return_mean", "compiled"
+    assert [resumed.summary[key] for key in keys] == [straight.summary[key] for key in keys]
+
+
 class Trainer:
     def __init__(self, root):
         self._root, self._count = root, 0
@@ -232,6 +240,8 @@ class Trainer:
             patches.enter_context(mock.patch.object(Run, "track", tracking))
             patches.enter_context(mock.patch.object(Run, "advance", advancing))
             patches.enter_context(mock.patch.object(PolicyFile, "save", save_policy))
+            # Hydra composes the whole config a second time for hydra.mode, which none sets.
+            patches.enter_context(mock.patch.object(Hydra, "get_mode", lambda *_, **__: None))
             try:
                 script.module.main(arguments)
             except SystemExit as stop:

@@ -10,7 +10,13 @@ from gymnasium import spaces
 from refrl.catalog import CONFIGS
 from refrl.config.keys import flat, values_in
 from tests import tasks
-from tests.harness import SCRIPTS, each_script, each_script_and_action_kind, identical
+from tests.harness import (
+    SCRIPTS,
+    assert_same_run,
+    each_script,
+    each_script_and_action_kind,
+    identical,
+)
 
 # A time limit is not the end of the world.
 
@@ -277,6 +283,15 @@ def test_the_compiled_run_equals_the_eager_one(script, train):
     assert compiled.summary["compiled"]
     torch.testing.assert_close(compiled.weights, eager.weights, atol=1e-4, rtol=1e-3)
     torch.testing.assert_close(compiled.rows, eager.rows, atol=1e-3, rtol=1e-3)
+
+
+@each_script()
+def test_a_compiled_run_resumes_exactly(script, train):
+    """Not with the other tests of resume, whose worker would wait for this one's compilations."""
+    task = classic(script, "true")
+    resumed = train.resume(script, train(script, *task, stop_at=60), "compile=auto")
+    assert resumed.summary["compiled"], "auto keeps the choice that the run began with"
+    assert_same_run(resumed, train(script, *task))
 
 
 @MODES

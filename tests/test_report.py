@@ -300,7 +300,7 @@ def test_no_published_score_for_another_experiment(add, table, changes):
 def test_every_published_score_is_explained():
     text = files("refrl.report").joinpath("published_scores.csv").read_text(encoding="utf-8")
     rows = list(csv.DictReader(text.splitlines()))
-    assert {row["metric"] for row in rows} == {*METRICS, "normalization_constant"}
+    assert {row["metric"] for row in rows} == set(METRICS)
     assert {row["source_kind"] for row in rows} == set(ORIGINS)
 
 

@@ -16,10 +16,10 @@ from refrl.checkpoint import Checkpoints
 from tests.harness import (
     SCRIPTS,
     Outcome,
+    assert_same_run,
     each_script,
     edited,
     finish,
-    identical,
     launch,
     logged_rows,
     posix,
@@ -44,13 +44,6 @@ EVERYTHING = {
 pytestmark = pytest.mark.slow
 
 
-def assert_same_run(resumed, straight):
-    assert identical(resumed.state, straight.state)
-    assert resumed.rows == straight.rows
-    keys = "status", "frames", "updates", "eval_return_mean", "compiled"
-    assert [resumed.summary[key] for key in keys] == [straight.summary[key] for key in keys]
-
-
 @each_script()
 def test_two_stops_leave_no_trace(script, train):
     task = [*script.on("Noise"), *script.only_known(EVERYTHING)]
@@ -71,14 +64,6 @@ def test_stops_in_the_offline_and_in_the_online_phase(script, train):
     run = train.resume(script, train(script, *task, stop_at=3), stop_at=60)
     assert_same_run(train.resume(script, run), train(script, *task))
     assert Checkpoints(run.folder).files()[-1].stat().st_size < 1e6, "the dataset is not saved"
-
-
-@each_script()
-def test_a_compiled_run_resumes_exactly(script, train):
-    task = [f"env={script.classic}", "compile=true"]
-    resumed = train.resume(script, train(script, *task, stop_at=60), "compile=auto")
-    assert resumed.summary["compiled"], "auto keeps the choice that the run began with"
-    assert_same_run(resumed, train(script, *task))
 
 
 def test_images_resume_exactly_if_replay_is_saved(train):
