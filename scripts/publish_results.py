@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"
 COLUMNS = ["step", "time/seconds", "eval/return", "train/return"]
 POINTS = 100
+HEADLINE = ("Hopper-v4", 1_000_000)  # the task and budget of the README's picture
 # The published scores that the tables show, by a part of their source.
 SOURCES = {
     "sfujim/TD3": "the authors",
@@ -65,10 +66,14 @@ def training_return(run: SavedRun) -> float | None:
     return fmean(returns) if returns else None
 
 
+def figure(mean: float, std: float | None = None) -> str:
+    """Whole points, except for scores as small as Pong's."""
+    digits = 1 if abs(mean) < 50 else 0
+    return " ± ".join(f"{value:z,.{digits}f}" for value in (mean, std) if value is not None)
+
+
 def spread(scores: list[float]) -> str:
-    if len(scores) < 2:
-        return "".join(f"{score:,.0f}" for score in scores)
-    return f"{fmean(scores):,.0f} ± {stdev(scores):,.0f}"
+    return figure(fmean(scores), stdev(scores) if len(scores) > 1 else None) if scores else ""
 
 
 def falls_short(scores: list[float], theirs: Published) -> bool:
@@ -92,9 +97,8 @@ def comparisons(run: SavedRun, scores: list[float]) -> str:
         rivals.append(("the data's own return", Published(data, None, None, run.env, "", "", "")))
     parts = []
     for name, theirs in rivals:
-        std = "" if theirs.std is None else f" ± {theirs.std:,.0f}"
         verdict = ", **not reached**" if falls_short(scores, theirs) else ""
-        parts.append(f"{theirs.mean:,.0f}{std} ({name}{verdict})")
+        parts.append(f"{figure(theirs.mean, theirs.std)} ({name}{verdict})")
     return "; ".join(parts)
 
 
@@ -169,6 +173,8 @@ def main() -> None:
     for script in {row.script for row, _ in benchmarks_of(finished)}:
         runs = [run for _, runs in benchmarks_of(finished, script) for run in runs]
         draw_curves(runs, RESULTS / f"{script}.png")
+    if runs := [run for _, runs in finished for run in runs if (run.env, run.budget) == HEADLINE]:
+        draw_curves(runs, RESULTS / "headline.png")
     for page, text in sections(finished).items():
         page.write_text(GENERATED.sub(text, page.read_text(encoding="utf-8")), encoding="utf-8")
 

@@ -34,6 +34,14 @@ def test_falling_short_is_two_pooled_deviations(publish, mean, std, expected):
     assert publish.falls_short([8, 10, 12], theirs) is expected
 
 
+@pytest.mark.parametrize(
+    "scores, expected",
+    [([], ""), ([-0.04], "0.0"), ([8, 12.5, 17], "12.5 ± 4.5"), ([998, 1000, 1002], "1,000 ± 2")],
+)
+def test_only_small_scores_have_a_decimal(publish, scores, expected):
+    assert publish.spread(scores) == expected
+
+
 def test_a_kept_curve_has_every_evaluation_and_mean_training_returns(publish, tmp_path):
     rows = [f"{step},{step / 10},{-step if step == 15 else ''},{step}" for step in range(1, 1001)]
     (tmp_path / "metrics.csv").write_text("\n".join([",".join(publish.COLUMNS), *rows]), "utf-8")
