@@ -10,6 +10,7 @@ replay_buffer:
   prioritized: false
   alpha: 0.6 # priority exponent (Schaul et al., 2016)
   beta: 0.4 # importance exponent at the start; it rises to 1 at the end of the budget
+  device: auto # cpu, or the training device; auto: that one, unless the buffer does not fit a GPU
   scratch_dir: null # a folder: keep the buffer on disk
 
 reward:

@@ -9,7 +9,7 @@ seed: 0
 device: auto # cuda if there is one, else cpu; or cpu, cuda, cuda:N, mps
 act_on_cpu: auto # while training on cuda; auto: small networks, in rollouts of 32 steps or more
 threads: 1 # torch's threads; small networks gain little from more
-compile: auto # true, false, or auto: if a compiler works and the run is long enough to gain
+compile: auto # true, false, or auto: always on cuda; on a CPU, if a compiler works and the run is long
 precision: fp32 # bf16 computes the large matrix products and convolutions in bfloat16
 resume: null # a run folder to continue
 init_from: null # a run folder whose weights start a new run

@@ -9,6 +9,8 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from refrl.accelerate import tensors_of
+from refrl.accelerate.compiler import has_compiler
+from refrl.transfer import fetch
 
 SHORTEST_CPU_ROLLOUT = 32  # steps; fewer cost less on the GPU than copying the weights does
 LARGEST_CPU_POLICY = 1_000_000  # numbers, in all the tensors that it can reach
@@ -22,7 +24,8 @@ def acts_on_cpu_copy(cfg: DictConfig, policy: Callable[..., Any], images: bool) 
         return cfg.act_on_cpu
     steps = cfg.collector.frames_per_batch / cfg.env.num_envs
     size = sum(tensor.numel() for tensor in tensors_of(policy))
-    return not images and steps >= SHORTEST_CPU_ROLLOUT and size <= LARGEST_CPU_POLICY
+    pays = not images and steps >= SHORTEST_CPU_ROLLOUT and size <= LARGEST_CPU_POLICY
+    return pays and (cfg.compile is False or has_compiler())  # or else a CUDA graph is quicker
 
 
 class CpuCopy:
@@ -38,9 +41,11 @@ class CpuCopy:
         whatever the policy wrote to it: a normaliser's statistics, for one.
         """
         homes = {tensor: tensor.data for tensor in tensors_of(self._policy)}
-        fetched = {tensor: home.to("cpu", copy=True) for tensor, home in homes.items()}
+        fetched = fetch(homes)
         self._copies = {
-            tensor: self._copies[tensor].copy_(value) if tensor in self._copies else value.clone()
+            tensor: self._copies[tensor].copy_(value)
+            if tensor in self._copies
+            else torch.empty_like(homes[tensor], device="cpu").copy_(value)
             for tensor, value in fetched.items()
         }
         try:

@@ -50,10 +50,11 @@ def minibatches(data: TensorDict, size: int) -> list[TensorDict]:
     """
     count = data.numel()
     size = min(size, count)
-    order = torch.randperm(count)[: count - count % size]
+    leaves, order = leaves_of(data), torch.randperm(count)[: count - count % size]
+    orders = {device: order.to(device) for device in {leaf.device for leaf in leaves.values()}}
     fields = {
-        key: value.flatten(0, data.ndim - 1).index_select(0, order.to(value.device)).split(size)
-        for key, value in leaves_of(data).items()
+        key: value.flatten(0, data.ndim - 1).index_select(0, orders[value.device]).split(size)
+        for key, value in leaves.items()
     }
     rows = zip(*fields.values(), strict=True)
     return [nest(dict(zip(fields, row, strict=True)), [size]) for row in rows]

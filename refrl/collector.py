@@ -13,10 +13,11 @@ from tensordict import TensorDict
 
 from refrl.accelerate import bound
 from refrl.acting import CpuCopy, acts_on_cpu_copy
-from refrl.batches import as_batch
+from refrl.batches import as_batch, leaves_of, nest
 from refrl.envs import Env
 from refrl.errors import Diverged, say
 from refrl.seeding import make_generator
+from refrl.transfer import Fields, fetch, send
 
 Policy = Callable[..., torch.Tensor | dict[str, torch.Tensor]]
 FLOAT32_MAX = 3.4e38
@@ -51,6 +52,7 @@ class Collector:
         self._inputs = [torch.from_numpy(self._observation)]
         if "is_init" in inspect.signature(policy).parameters:
             self._inputs.append(torch.from_numpy(self._is_init))
+        self._sent: Fields = {}  # the next inputs, if they are on the device already
         self._observation_ok = self._actions_ok = lambda _: True
         if not observations.is_image:
             self._observation_ok = _finiteness_test(observations.shape[0])
@@ -62,12 +64,25 @@ class Collector:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 steps = self._collect(math.ceil(frames / self._env.num_envs))
-            yield steps if self._device.type == "cpu" else steps.to(self._device)
+            yield steps if self._device.type == "cpu" else self._to_device(steps)
+
+    def _to_device(self, steps: TensorDict) -> TensorDict:
+        """The policy's next inputs travel with the batch, which saves a copy."""
+        fields, self._sent = send([leaves_of(steps), dict(enumerate(self._inputs))], self._device)
+        return nest(fields, steps.shape)
 
     def _bind_policy(self) -> Callable[[], Any]:
         if self._device.type != "cpu" and not self._copy:
-            return lambda: self._policy(*[tensor.to(self._device) for tensor in self._inputs])
+            return self._act_on_device
         return bound(self._policy, *self._inputs)
+
+    def _act_on_device(self) -> Fields:
+        inputs, self._sent = (
+            self._sent or send([dict(enumerate(self._inputs))], self._device)[0],
+            {},
+        )
+        outputs = self._policy(*inputs.values())
+        return fetch(outputs if type(outputs) is dict else {"action": outputs})
 
     def _collect(self, length: int) -> TensorDict:
         simulators, actions = self._env.simulators, self._env.spaces.actions
@@ -87,7 +102,7 @@ class Collector:
         for t in range(length):
             observation[:, t], outputs = current, act()
             for key, tensor in outputs.items() if type(outputs) is dict else [("action", outputs)]:
-                value = tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu)
+                value = tensor.numpy(force=tensor.requires_grad)
                 if t == 0:
                     chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
                 chosen[key][:, t] = value
@@ -132,7 +147,7 @@ class Collector:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.frames = state["frames"]
+        self.frames, self._sent = state["frames"], {}
         self._generator.bit_generator.state = state["generator"]
         if state["simulators"] is None or self._env.simulators is None:
             return

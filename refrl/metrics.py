@@ -8,33 +8,37 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from refrl.errors import Diverged
 from refrl.files import write_text
 
-MAX_PENDING = 10_000
+MAX_PENDING = 100_000  # calls; each holds 512 bytes of the GPU
 
 
 class Averages:
-    """Means since the last row. Values on a GPU are read late, so that logging never waits."""
+    """Means since the last row. Values on a GPU stay there until then, so logging never waits."""
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}
-        self._pending: list[tuple[str, Tensor, int]] = []
+        self._pending: list[tuple[list[str], Tensor, int]] = []
 
     def add(self, metrics: Mapping[str, Any], step: int) -> None:
+        away = {}
         for name, value in metrics.items():
             if isinstance(value, Tensor):
                 if value.ndim:
                     value = value.float().mean()
                 if not value.is_cpu:
-                    self._pending.append((name, value.detach().clone(), step))
+                    away[name] = value.detach()
                     continue
                 value = value.item()
             self._add(name, value, step)
-        if len(self._pending) > MAX_PENDING:
-            self._read_pending()
+        if away:
+            self._pending.append((list(away), torch.stack(list(away.values())), step))
+            if len(self._pending) > MAX_PENDING:
+                self._read_pending()
 
     def _add(self, name: str, value: float, step: int) -> None:
         if not math.isfinite(value) and "loss" in name:
@@ -45,8 +49,10 @@ class Averages:
 
     def _read_pending(self) -> None:
         pending, self._pending = self._pending, []
-        for name, value, step in pending:
-            self._add(name, value.item(), step)
+        values = iter(torch.cat([each for _, each, _ in pending]).tolist() if pending else ())
+        for names, _, step in pending:
+            for name in names:
+                self._add(name, next(values), step)
 
     def pop(self) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self.state_dict().items()}

@@ -9,6 +9,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from refrl.transfer import fetch
+
 PRIOR_COUNT = 1e-4  # the weight of the initial mean 0 and variance 1, as in OpenAI's baselines
 CLIP, EPSILON = 10.0, 1e-8
 
@@ -76,7 +78,7 @@ class RewardScaler(nn.Module):
         if not self.enabled:
             return steps
         stored = steps.get("next").get("reward")
-        rewards, starts = stored.tolist(), steps.get("is_init").tolist()
+        rewards, starts = map(Tensor.tolist, fetch({0: stored, 1: steps.get("is_init")}).values())
         returns, (count, total, squares) = self.returns.tolist(), self.sums.tolist()
         for t in range(len(rewards[0])):  # Python floats cost less here than array calls
             for i, latest in enumerate(returns):

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +87,11 @@ class PolicyFile:
         program = torch.export.export(
             deployed, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
         )
-        for node in program.graph.nodes:  # they name files of the machine that trained
-            node.meta.pop("stack_trace", None)
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # it names files of the machine that trained
+            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+                program.graph.erase_node(node)  # it insists on the CPU, also after `.to("cuda")`
+        program.graph_module.recompile()
         description = self._describe(example, deployed(example))
         write_text(self._folder / "policy.json", json.dumps(description, indent=2) + "\n")
         return program
@@ -131,5 +135,21 @@ def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
             warnings.filterwarnings("ignore", message="The given buffer is not writable")
             module = torch.export.load(file).module()
     except Exception as error:
+        writer = _torch_that_saved(path)
+        if writer and torch.__version__ < writer.partition("+")[0]:
+            raise InputError(
+                f"{path} was saved by torch {writer}, and this older torch, {torch.__version__}, "
+                "cannot read it. Open it where torch is at least as new."
+            ) from error
         raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
     return module, read_json(folder / "policy.json")
+
+
+def _torch_that_saved(path: Path) -> str | None:
+    """None unless the file is whole."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            name = next(name for name in archive.namelist() if name.endswith("/model.json"))
+            return None if archive.testzip() else json.loads(archive.read(name))["torch_version"]
+    except Exception:  # damage shows as almost any kind of error
+        return None

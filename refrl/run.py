@@ -54,6 +54,7 @@ class Run:
         self._accelerator = Accelerator(
             compile=should_compile(cfg, earlier.get("compile")),
             products=choose_products(cfg, earlier),
+            on_gpu=self.device.type == "cuda",
             interruptible=signals.interruptible,
         )
         torch.set_num_threads(cfg.threads)
@@ -231,6 +232,8 @@ class Run:
                 self._tracked.check_finite(self.step)
         except Diverged as diverged:
             return diverged
+        except RuntimeError:  # a GPU answers nothing more after an error in a kernel
+            pass
         return error
 
     def _close(self, finished: bool) -> None:

@@ -17,13 +17,15 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 def select_device(name: str) -> torch.device:
     """`auto` never picks mps: networks of this size run faster on Apple's CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        found = torch.cuda.device_count()
-        raise InputError(f"device={name}: torch finds {found} CUDA devices. Use device=cpu.")
     if device.type == "cuda":
+        if (device.index or 0) >= (found := torch.cuda.device_count()):
+            raise InputError(f"device={name}: torch finds {found} CUDA devices. Use device=cpu.")
         torch.cuda.set_device(device.index or 0)  # whose generator is the one that is saved
+        # By default cuDNN rounds float32 to TF32's 10 bits, and adds in an order that varies.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("device=mps: torch finds no Apple GPU. Use device=cpu.")
     return device

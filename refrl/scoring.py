@@ -54,7 +54,7 @@ class Scorer:
             if interval and self._player
             else 0
         )
-        if steps >= STEPS_WORTH_COMPILING:
+        if steps >= (1 if accelerator.on_gpu else STEPS_WORTH_COMPILING):
             self._act = accelerator(self._act)
 
     def interim(self, step: int) -> dict[str, float]:

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 from pathlib import Path
@@ -24,8 +25,36 @@ def pytest_collection_finish():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where the smoke tests train")
+    parser.addoption("--device", help="cpu, cuda or stand-in, for the smoke and device tests")
     parser.addoption("--compile", default="false", help="whether the smoke tests compile")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("device")
+        metafunc.parametrize("device", [chosen] if chosen else ["cpu", "stand-in"], indirect=True)
+
+
+def _on(device):
+    from tests.stand_in import StandIn
+
+    with StandIn() if device == "stand-in" else contextlib.nullcontext():
+        yield "cuda" if device == "stand-in" else device
+
+
+@pytest.fixture
+def device(request):
+    yield from _on(request.param)
+
+
+@pytest.fixture
+def chosen_device(pytestconfig):
+    yield from _on(pytestconfig.getoption("device") or "cpu")
+
+
+@pytest.fixture
+def gpu(pytestconfig):
+    yield from _on("cuda" if pytestconfig.getoption("device") == "cuda" else "stand-in")
 
 
 @pytest.fixture
@@ -45,4 +74,5 @@ def uncompiled_graphs(monkeypatch):
         return torch.no_grad()(lambda inputs: [out.clone() for out in trace.graph(*inputs)])
 
     monkeypatch.setattr("refrl.accelerate.function.compile_trace", run_as_it_is)
-    monkeypatch.setattr("refrl.accelerate.choice.has_compiler", lambda: True)
+    for module in ("refrl.accelerate.choice", "refrl.acting"):
+        monkeypatch.setattr(f"{module}.has_compiler", lambda: True)

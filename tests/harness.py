@@ -1,6 +1,7 @@
 """Finds every script and trains it briefly, so that a new algorithm joins the tests by existing."""
 
 import contextlib
+import copy
 import csv
 import json
 import os
@@ -25,6 +26,7 @@ from refrl.checkpoint import Checkpoints
 from refrl.config.keys import key_of, values_in
 from refrl.policy import PolicyFile, load_policy
 from refrl.run import Run
+from tests import tasks
 
 # Each of these applies to the scripts that have the key.
 BRIEF = {
@@ -108,6 +110,17 @@ class Script:
             budget = {"collector.total_frames": 700, "collector.init_random_frames": 200}
         return self.only_known(LEARNING | budget)
 
+    def shared_graphs(self, folder):
+        """A brief run with the graphs of `learning`, so that the tests compile them only once."""
+        settings = {"collector.total_frames": 96 if self.off_policy else 512, "eval.episodes": 0}
+        settings |= {"collector.init_random_frames": 64, "loss.cloning_steps": 0}
+        overrides = [each for each in self.learning() if not key_of(each).endswith("lr")]
+        overrides += [*self.on("Noise", observations="pair"), *self.only_known(settings)]
+        if self.offline:
+            task = tasks.Noise(self.action_kinds[0], "pair")
+            overrides.append(tasks.record(folder / "pairs.npz", task, 100))
+        return overrides
+
     def brief(self, *overrides):
         merged = {key_of(each): each for each in [*self.only_known(BRIEF), *overrides]}
         return list(merged.values())
@@ -143,6 +156,7 @@ class Outcome:
     parts: dict = field(default_factory=dict)
     batches: list = field(default_factory=list)
     first_weights: dict = field(default_factory=dict)
+    restored: dict = field(default_factory=dict)  # the weights just after `run.track`
 
     @property
     def summary(self):
@@ -219,8 +233,9 @@ class Trainer:
 
         def tracking(run, env, policy, *args, **parts):
             outcome.parts = parts | {"env": env, "policy": policy, "run": run}
-            outcome.first_weights = {k: v.clone() for k, v in parts["agent"].state_dict().items()}
+            outcome.first_weights = copy.deepcopy(parts["agent"].state_dict())
             track(run, env, policy, *args, **parts)
+            outcome.restored = copy.deepcopy(parts["agent"].state_dict())
 
         def advancing(run, steps=None):
             if steps is not None:

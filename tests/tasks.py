@@ -17,6 +17,7 @@ ACTION_SPACES = {
 }
 OBSERVATION_SPACES = {
     "float64": lambda: spaces.Box(-1, 1, (3,), np.float64),
+    "pair": lambda: spaces.Box(-1, 1, (2,)),
     "far": lambda: spaces.Box(900, 1100, (3,)),
     "integer": lambda: spaces.Box(0, 9, (3,), np.int32),
     "discrete": lambda: spaces.Discrete(4, start=2),

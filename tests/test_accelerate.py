@@ -318,6 +318,7 @@ def history(kind, accelerator, calls=24):
     return seen, learner.state_dict(), learner.optimizer.state_dict()["state"], torch.rand(1)
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize("kind", EDITS.values(), ids=list(EDITS))
 def test_an_edit_equals_eager_or_runs_eagerly_with_one_warning(kind, uncompiled_graphs, capsys):
     accelerator = Accelerator(compile=True)
@@ -361,6 +362,12 @@ def test_one_tensor_passed_twice_is_still_two_arguments(uncompiled_graphs):
     subtract, x = Accelerator(compile=True)(lambda a, b: a - b), torch.ones(2)
     assert (subtract(x, x) == 0).all()
     assert (subtract(x, -x) == 2).all()
+
+
+def test_a_write_reaches_an_argument_that_is_not_contiguous(uncompiled_graphs):
+    x, accelerator = torch.zeros(2, 2), Accelerator(compile=True)
+    accelerator(lambda column: column.add_(1).sum())(x[:, 0])
+    assert accelerator.compiled and x.tolist() == [[1, 0], [1, 0]]
 
 
 @pytest.mark.parametrize("compiling", [False, True])
@@ -417,7 +424,7 @@ def test_a_damaged_cache_file_is_built_again(tmp_path, monkeypatch):
 
 def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
     leaves = []
-    traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves)
+    traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
     here = compiler._key(traced, leaves)
     assert compiler._key(traced, leaves) == here
     monkeypatch.setattr("refrl.runtime._cpu_info", lambda: {"flags": "sse2"})
@@ -427,7 +434,7 @@ def test_machines_with_different_processors_do_not_share_compiled_code(monkeypat
 def test_rearranged_products_equal_the_plain_ones():
     torch.manual_seed(0)
     inputs, leaves = (torch.randn(12), torch.randn(256, 256), torch.randn(256, 12)), []
-    graph = trace(torch.addmm, flatten((inputs, {}), leaves), leaves).graph
+    graph = trace(torch.addmm, flatten((inputs, {}), leaves), leaves, {}).graph
     rearranged = reroute(graph, inputs, Products())
     assert "addmm" not in rearranged.code
     torch.testing.assert_close(rearranged(*inputs)[0], torch.addmm(*inputs), atol=1e-4, rtol=1e-4)

@@ -11,7 +11,8 @@ from tests.harness import SCRIPTS, each_script
 
 LAYERS = [  # the first has no torch
     "errors files seeding catalog console rundir config signals progress report d4rl_scale",
-    "spaces runtime randomness batches normalize optim networks advantage densify accelerate",
+    "spaces runtime randomness transfer batches normalize optim networks advantage densify "
+    "accelerate",
     "video metrics loggers checkpoint tracking",
     "envs datasets replay policy",
     "acting collector evaluate",

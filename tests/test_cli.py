@@ -1,6 +1,7 @@
 """The commands, and what they leave behind."""
 
 import json
+import zipfile
 
 import imageio
 import minari
@@ -25,7 +26,7 @@ assert not {"refrl", "torchrl", "tensordict"} & set(sys.modules)
 print(total / summary["eval_episodes"])
 """
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extras]
 
 
 def refused(capsys, *arguments):
@@ -142,3 +143,17 @@ def test_report_reads_real_runs(train, tmp_path):
         train("ppo", "env=cartpole", "eval.episodes=1", f"seed={seed}")
     main(["report", str(tmp_path), "--out", str(tmp_path / "report")])
     assert len((tmp_path / "report" / "scores.csv").read_bytes().splitlines()) == 2
+
+
+@pytest.mark.parametrize("version, verdict", [("99.0+cpu", "older torch"), ("2.0.1", "is damaged")])
+def test_a_policy_from_a_newer_torch_is_not_called_damaged(version, verdict, train, capsys):
+    path = train("ppo", "env=cartpole", export=True).folder / "policy.pt2"
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            if name.endswith("/model.json"):
+                model = json.loads(content) | {"torch_version": version}
+                content = json.dumps(model | {"schema_version": {"major": 99, "minor": 0}})
+            archive.writestr(name, content)
+    assert verdict in refused(capsys, "eval", path.parent)

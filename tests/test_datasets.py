@@ -23,6 +23,8 @@ from refrl.datasets.minari_writer import Episode, check_new_id, write_dataset
 from refrl.envs import build_single
 from refrl.errors import InputError
 
+pytestmark = pytest.mark.extras
+
 TASK = {"kwargs": {}, "library": "gymnasium", "wrappers": [], "max_episode_steps": None}
 PENDULUM = "env.name=Pendulum-v1"
 NO_TASK = ("env.name=null", "data.held_out=0")

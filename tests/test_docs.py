@@ -47,6 +47,7 @@ def test_the_tutorial_compiles_trains_and_resumes_exactly(train, tmp_path):
     assert identical(resumed.state, straight.state) and resumed.rows == straight.rows
 
 
+@pytest.mark.extras
 def test_the_loss_class_example_is_captured_and_trains(train, tmp_path, uncompiled_graphs):
     run = train(patched("ppo", "torchrl.md", tmp_path / "swapped"), "env=pendulum", "compile=true")
     assert run.summary["compiled"]

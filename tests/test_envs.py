@@ -23,7 +23,7 @@ from tests.harness import SCRIPTS, compose, each_script, identical
 PPO = SCRIPTS["ppo"]
 VECTORS = ["float64", "integer", "discrete", "matrix", "tuple", "nested"]
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extras]
 
 
 class SeededLikeOurs(gym.Wrapper):

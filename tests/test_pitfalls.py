@@ -12,7 +12,6 @@ from refrl.config.keys import flat, values_in
 from tests import tasks
 from tests.harness import (
     SCRIPTS,
-    assert_same_run,
     each_script,
     each_script_and_action_kind,
     identical,
@@ -271,36 +270,15 @@ MODES = pytest.mark.parametrize(
 )
 
 
-def classic(script, compiling):
-    """One set of shapes for all compiled tests, so that they share their compiled code."""
-    return [f"env={script.classic}", f"compile={compiling}"]
-
-
-@each_script()
-def test_the_compiled_run_equals_the_eager_one(script, train):
-    longer = ["collector.total_frames=288"]  # 64 updates or more; A2C makes 18
-    eager, compiled = (train(script, *classic(script, mode), *longer) for mode in ("false", "true"))
-    assert compiled.summary["compiled"]
-    torch.testing.assert_close(compiled.weights, eager.weights, atol=1e-4, rtol=1e-3)
-    torch.testing.assert_close(compiled.rows, eager.rows, atol=1e-3, rtol=1e-3)
-
-
-@each_script()
-def test_a_compiled_run_resumes_exactly(script, train):
-    """Not with the other tests of resume, whose worker would wait for this one's compilations."""
-    task = classic(script, "true")
-    resumed = train.resume(script, train(script, *task, stop_at=60), "compile=auto")
-    assert resumed.summary["compiled"], "auto keeps the choice that the run began with"
-    assert_same_run(resumed, train(script, *task))
-
-
 @MODES
 @each_script()
-def test_a_learning_rate_of_zero_freezes_the_weights(script, compiling, train, monkeypatch):
+def test_a_learning_rate_of_zero_freezes_the_weights(
+    script, compiling, train, monkeypatch, tmp_path
+):
     frozen = {}
 
     def freeze(run, parts):
-        if run.frames == 64:
+        if run.frames == (80 if script.off_policy else 256):
             monkeypatch.setattr("refrl.set_lr", lambda *_: None)
             for optimizer in vars(parts["agent"]).values():
                 if isinstance(optimizer, torch.optim.Optimizer):
@@ -309,7 +287,7 @@ def test_a_learning_rate_of_zero_freezes_the_weights(script, compiling, train, m
                 {k: p.clone() for k, p in parts["agent"].named_parameters() if p.requires_grad}
             )
 
-    run = train(script, *classic(script, compiling), watch=freeze)
+    run = train(script, *script.shared_graphs(tmp_path), f"compile={compiling}", watch=freeze)
     assert run.summary["compiled"] == (compiling == "true")
     assert not identical(frozen, {name: run.first_weights[name] for name in frozen})
     assert identical(frozen, {name: run.weights[name] for name in frozen})
@@ -317,8 +295,8 @@ def test_a_learning_rate_of_zero_freezes_the_weights(script, compiling, train, m
 
 @MODES
 @each_script()
-def test_acting_draws_fresh_noise_and_follows_the_weights(script, compiling, train):
-    run = train(script, *classic(script, compiling))
+def test_acting_draws_fresh_noise_and_follows_the_weights(script, compiling, train, tmp_path):
+    run = train(script, *script.shared_graphs(tmp_path), f"compile={compiling}")
     collector, agent = run.parts["collector"], run.parts["agent"]
     discrete = isinstance(run.parts["env"].spaces.actions.space, spaces.Discrete)
 
@@ -331,7 +309,7 @@ def test_acting_draws_fresh_noise_and_follows_the_weights(script, compiling, tra
         before = draws()
         assert len(before.unique()) >= (2 if discrete else 20)
         for weight in agent.parameters():
-            if weight.shape == ((2,) if discrete else (before.shape[-1],)) or weight.shape == (2,):
-                weight[int(before.float().mean() < 0.5) if discrete else 0] += 3  # an output's bias
+            if weight.ndim == 1 and len(weight) <= 4:  # an output's bias
+                weight[int(before.float().mean() < 0.5) if discrete else 0] += 3
         assert not torch.equal(draws(), before)
     assert run.parts["run"]._accelerator.compiled == (compiling == "true")

@@ -38,6 +38,7 @@ def test_the_exported_policy_takes_images_in_the_environments_layout(kind, shape
     np.testing.assert_allclose(run.exported()(raw), expected, atol=1e-4)
 
 
+@pytest.mark.extras
 @takes_images
 def test_runs_on_pong_and_resumes_with_a_new_game(script, train, capsys):
     short = ["env=pong", "env.num_envs=2", "eval.episodes=1", "eval.max_episode_steps=100"]
@@ -52,6 +53,7 @@ def test_runs_on_pong_and_resumes_with_a_new_game(script, train, capsys):
     assert trained in (1_687_206, 1_687_206 + 513)  # the network of Mnih et al., with a value head
 
 
+@pytest.mark.extras
 def test_atari_learns_from_clipped_lives_but_logs_whole_games():
     cfg = compose(
         "ppo",

@@ -118,7 +118,7 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
     monkeypatch.setattr(compiler, "has_product", functools.cache(product.has_product.__wrapped__))
     product.load_product.cache_clear()
     inputs, leaves = tuple(torch.randn(2, 16, 16)), []
-    graph = trace(torch.mm, flatten((inputs, {}), leaves), leaves).graph
+    graph = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}).graph
     for _ in range(2):
         assert compiler._rerouted(graph, inputs, Products(own=True)) is graph
     warnings = capsys.readouterr().err

@@ -78,6 +78,7 @@ def test_stacks_built_while_acting_equal_catframes_on_the_recording(task, stack,
         assert torch.equal(stacked[key], expected[key])
 
 
+@pytest.mark.extras
 @seeded
 @given(
     task=st.sampled_from(list(TASKS)),

@@ -17,6 +17,8 @@ from refrl.report.published import METRICS, ORIGINS
 from refrl.report.statistics import estimate, interquartile_mean
 from refrl.report.tables import csv_files
 
+pytestmark = pytest.mark.extras
+
 HEADER = "step,train/return,eval/return,time/seconds\n"
 
 

@@ -8,8 +8,8 @@ from tests.harness import SCRIPTS, each_script
 
 
 @each_script(quick=SCRIPTS)
-def test_reaches_the_update_and_moves_the_weights(script, train, pytestconfig):
-    device, compiling = pytestconfig.getoption("device"), pytestconfig.getoption("compile")
+def test_reaches_the_update_and_moves_the_weights(script, chosen_device, train, pytestconfig):
+    device, compiling = chosen_device, pytestconfig.getoption("compile")
     options = [f"device={device}", f"compile={compiling}", "eval.episodes=1", "eval.interval=64"]
     run = train(script, f"env={script.classic}", *options, export=True)
 

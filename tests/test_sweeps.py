@@ -63,6 +63,7 @@ def test_slurm_gets_a_long_time_limit_and_requeues(tmp_path):
     assert (requested["timeout_min"], requested["cpus_per_task"]) == (720, 3)
 
 
+@pytest.mark.extras
 @posix
 def test_joblib_runs_a_copied_folder_with_workers_and_stops_cleanly(copy, train, tmp_path):
     task = ["env=cartpole", "collector.total_frames=4800"]
@@ -86,6 +87,7 @@ class Stalling(gymnasium.Wrapper):
         return self.env.step(action)
 
 
+@pytest.mark.extras
 @posix
 def test_a_submitit_time_out_saves_requeues_and_resumes_exactly(copy, train, tmp_path):
     task = ["env=cartpole", "collector.total_frames=3200", f"env.wrappers=[{__name__}.Stalling]"]

@@ -2,7 +2,8 @@
 
 `function` is the entry. `layout` flattens the arguments, `trace` records the graph during a
 `dry_run`, and `watch` notices Python state that a graph would freeze. `rules` and `routes` rewrite
-operations, some into `product`, and `compiler` builds the code. `choice` reads the config.
+operations, some into `product`, and `compiler` builds the code; on a GPU, `cuda_graph` replays
+the graph as it is. `choice` reads the config.
 """
 
 from refrl.accelerate.function import Accelerated, Accelerator, bound, tensors_of

@@ -31,6 +31,8 @@ def _expected_saving(cfg: DictConfig) -> float:
 def should_compile(cfg: DictConfig, earlier: bool | None) -> bool:
     """`earlier` is what the run did before a resume; the same choice keeps it bit-identical."""
     wanted = cfg.compile
+    if torch.device(cfg.device).type == "cuda":  # a capture takes a second, and no compiler
+        return wanted is not False
     if wanted == "auto":
         wanted = (
             cfg.device != "mps" and _expected_saving(cfg) > COMPILATION

@@ -18,6 +18,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor, fx
 
+from refrl.accelerate.layout import NotCapturable
 from refrl.accelerate.product import DECLARATION, OPERATOR, has_product
 from refrl.accelerate.routes import Products, reroute
 from refrl.accelerate.trace import Trace
@@ -50,8 +51,9 @@ def has_compiler() -> bool:
 
 def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: str) -> Code:
     """Code that takes the arguments' tensors and the state, and returns the outputs."""
-    inputs = [*leaves, *trace.state]
-    examples = tuple(tensor.detach() for tensor in inputs)
+    examples = tuple(tensor.detach() for tensor in (*leaves, *trace.state))
+    if any(tensor.is_cuda for tensor in examples):
+        raise NotCapturable("its arguments are on the CPU, and other tensors of it on the GPU")
     trace = dataclasses.replace(trace, graph=_rerouted(trace.graph, examples, products))
     path = cache_dir() / "compiled" / f"{_key(trace, leaves)}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,11 +62,11 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
         with FileLock(path.with_suffix(".lock")):  # the jobs of a sweep wait for one of them
             code = _load(path)
             if code is None:
+                if not has_compiler():
+                    raise NotCapturable("it runs on the CPU, and no C++ compiler was found")
                 say(f"Compiling {name}. Later runs with these settings reuse the result.")
                 _build(trace.graph, examples, path)
                 code = _open(path)
-    if inputs and all(tensor.is_cuda for tensor in inputs):
-        return _as_cuda_graph(code, leaves, trace.state)
     return code
 
 
@@ -79,9 +81,8 @@ def _rerouted(
 
 def _key(trace: Trace, leaves: list[Tensor]) -> str:
     """Covers the CPU, because machines of different kinds may share a home folder."""
-    gpus = [torch.cuda.get_device_name(t.device) for t in trace.state if t.is_cuda][:1]
     shapes = [(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
-    machine = (torch.__version__, cpu_identity(), gpus, torch.get_num_threads())
+    machine = (torch.__version__, cpu_identity(), torch.get_num_threads())
     return hashlib.sha256(
         repr((trace.fingerprint(), shapes, machine, OPTIONS)).encode()
     ).hexdigest()
@@ -101,8 +102,11 @@ def _load(path: Path) -> Code | None:
 
 
 def _build(graph: fx.GraphModule, examples: tuple[Tensor, ...], path: Path) -> None:
+    from torch._inductor import config
     from torch._inductor.utils import fresh_cache
 
+    known = config.get_config_copy()  # older releases lack some options, and do without them
+    options = {name: value for name, value in OPTIONS.items() if name in known}
     # Inductor works in a folder of its own, so a kill can leave nothing half-written for later.
     with tempfile.TemporaryDirectory(prefix="refrl-", ignore_cleanup_errors=True) as scratch:
         with fresh_cache(dir=scratch, delete=False), _quiet(), forked_randomness(), torch.no_grad():
@@ -112,10 +116,10 @@ def _build(graph: fx.GraphModule, examples: tuple[Tensor, ...], path: Path) -> N
                 package_path=os.path.join(scratch, "code.pt2"),
             )
             try:
-                package = build(inductor_configs=dict(OPTIONS))
+                package = build(inductor_configs=dict(options))
             except Exception:  # precompiled headers are shared, so a kill may have damaged them
                 package = build(
-                    inductor_configs=OPTIONS | {"aot_inductor.precompile_headers": False}
+                    inductor_configs=options | {"aot_inductor.precompile_headers": False}
                 )
         with replacing(path) as file:
             file.write(Path(package).read_bytes())
@@ -132,25 +136,3 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-def _as_cuda_graph(code: Code, leaves: list[Tensor], state: list[Tensor]) -> Code:
-    """Replay all kernels with one launch. torch advances its generator on every replay."""
-    static = [leaf.clone() for leaf in leaves]
-    graph = torch.cuda.CUDAGraph()
-    with forked_randomness(), torch.no_grad():
-        code([tensor.clone() for tensor in (*static, *state)])  # loads the kernels
-        torch.cuda.synchronize()
-        with torch.cuda.graph(graph):
-            outputs = code([*static, *state])
-    addresses = [tensor.data_ptr() for tensor in state]
-
-    def replay(inputs: list[Tensor]) -> list[Tensor]:
-        if [tensor.data_ptr() for tensor in inputs[len(static) :]] != addresses:
-            return code(inputs)
-        if static:
-            torch._foreach_copy_(static, inputs[: len(static)])
-        graph.replay()
-        return [output.clone() for output in outputs]
-
-    return replay

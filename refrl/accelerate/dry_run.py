@@ -1,10 +1,8 @@
 """Running a function for real, then taking back what it did to tensors and generators."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from refrl.accelerate.layout import NotCapturable
+from refrl.accelerate.no_waits import replaced
 from refrl.randomness import forked_randomness
 
 aten = torch.ops.aten
@@ -45,7 +44,7 @@ class UndoLog(TorchDispatchMode):
             # Batch norm writes its statistics without declaring it.
             if written or argument.name in ("running_mean", "running_var"):
                 value = args[position] if position < len(args) else kwargs.get(argument.name)
-                self._save([leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)])
+                self.save([leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)])
         return func(*args, **kwargs)
 
     @staticmethod
@@ -59,7 +58,7 @@ class UndoLog(TorchDispatchMode):
         if varies:
             raise NotCapturable("a shape in it depends on the data (a mask); use torch.where")
 
-    def _save(self, tensors: list[Tensor]) -> None:
+    def save(self, tensors: list[Tensor]) -> None:
         with _disable_current_modes():
             for storage in map(Tensor.untyped_storage, tensors):
                 if storage.data_ptr() not in self.saved:
@@ -93,9 +92,6 @@ class NoHostReads(TorchFunctionMode):
         listed = name in ("tensor", "as_tensor") and args and isinstance(args[0], list | tuple)
         if listed and any(isinstance(leaf, Tensor) for leaf in tree_leaves(args[0])):
             raise NotCapturable(HOST_READ.format("torch.tensor of tensors"))
-        if name == "addcdiv_" and isinstance(kwargs.get("value"), Tensor):
-            # torch's optimisers pass a tensor learning rate as a number here.
-            return args[0].add_(kwargs["value"] * args[1] / args[2])
         return func(*args, **kwargs)
 
 
@@ -105,9 +101,16 @@ def dry_run(tensors: list[Tensor], *, strict: bool) -> Iterator[UndoLog]:
     log = UndoLog([t.grad for t in tensors if t.is_leaf and t.grad is not None], strict)
     with ExitStack() as stack:
         stack.callback(log.undo)
-        # TorchRL's distributions and PPO losses skip their checks on the host while "compiling".
-        stack.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
-        if ppo := sys.modules.get("torchrl.objectives.ppo"):
-            stack.enter_context(mock.patch.object(ppo, "is_dynamo_compiling", lambda: True))
+        stack.enter_context(_as_if_compiling())
+        # A GPU's backward pass would run on a thread of its own, away from the tracer.
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(forked_randomness(python=False))
         yield log
+
+
+def _as_if_compiling() -> AbstractContextManager[Any]:
+    """Libraries then take the paths that suit a graph. torch has no public way to ask for that."""
+    compiler: Any = torch.compiler
+    if hasattr(compiler, "_is_compiling_flag"):  # the newest releases keep it for each thread
+        return replaced(compiler, "_is_compiling_flag", True)
+    return compiler._compile_session_context()

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from refrl.accelerate.compiler import Code, compile_trace
+from refrl.accelerate.cuda_graph import CudaGraph
 from refrl.accelerate.layout import Layout, NotCapturable, flatten
-from refrl.accelerate.routes import EagerBf16, Products
+from refrl.accelerate.no_waits import no_waits
+from refrl.accelerate.routes import Products
+from refrl.accelerate.rules import DECOMPOSITIONS
 from refrl.accelerate.trace import Trace, trace
 from refrl.accelerate.watch import Watch
 from refrl.batches import put
-from refrl.errors import say
+from refrl.errors import RunError, say
 
 MAX_GRAPHS = 4  # one for each set of shapes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
@@ -29,6 +32,7 @@ class Accelerator:
 
     compile: bool
     products: Products = field(default_factory=Products)
+    on_gpu: bool = False
     # Entered while tracing and compiling, which change no state and so may be cut short.
     interruptible: Callable[[], AbstractContextManager[Any]] = nullcontext
     seconds: float = 0.0
@@ -77,14 +81,21 @@ class Accelerated:
         ):
             return lambda: self._run_eagerly(args, kwargs)
         try:
-            leaves: list[Tensor] = []
-            traced, code = self._graph_for(flatten((args, kwargs), leaves), leaves)
+            given: list[Tensor] = []
+            layout = flatten((args, kwargs), given)
+            leaves = [leaf.contiguous() for leaf in given]
+            traced, code = self._graph_for(layout, leaves)
+        except RunError:
+            raise
         except Exception as error:
             return self._fall_back(error, args, kwargs)
         inputs = leaves + traced.state
+        copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
 
         def run_compiled() -> Any:
             outputs = iter(_without_subnormals(code, inputs.copy()))
+            for i in copied:
+                given[i].copy_(leaves[i])
             result = traced.result(outputs)
             for position, key in traced.stored:
                 batch = args[position] if isinstance(position, int) else kwargs[position]
@@ -95,7 +106,8 @@ class Accelerated:
 
     def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
         call = partial(self.__wrapped__, *args, **kwargs)
-        with EagerBf16() if self._accelerator.products.bf16 else nullcontext():
+        accelerator = self._accelerator
+        with accelerator.products.eagerly(), no_waits() if accelerator.on_gpu else nullcontext():
             return call() if torch.compiler.is_compiling() else _without_subnormals(call)
 
     def _fall_back(self, error: Exception, args: Any, kwargs: Any) -> Callable[[], Any]:
@@ -133,8 +145,14 @@ class Accelerated:
     def _capture(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
-        traced = trace(self.__wrapped__, layout, leaves)
-        return traced, compile_trace(traced, leaves, self._accelerator.products, self.name)
+        decompositions, build = self._backend(leaves)
+        traced = trace(self.__wrapped__, layout, leaves, decompositions)
+        return traced, build(traced, leaves, self._accelerator.products, self.name)
+
+    def _backend(self, leaves: list[Tensor]) -> tuple[dict[Any, Any], Callable[..., Code]]:
+        """By the arguments, because a run on the GPU may act on a CPU copy of its policy."""
+        on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
+        return ({}, CudaGraph) if on_gpu else (DECOMPOSITIONS, compile_trace)
 
     def _retrace(
         self, old: Trace, code: Code, layout: Layout, leaves: list[Tensor]
@@ -145,7 +163,7 @@ class Accelerated:
         self._changes += not old.watch.is_current()
         if self._changes > MAX_CHANGES:
             raise NotCapturable(f"{culprit} keeps changing; keep counters off the agent")
-        new = trace(self.__wrapped__, layout, leaves)
+        new = trace(self.__wrapped__, layout, leaves, self._backend(leaves)[0])
         if new.fingerprint() != old.fingerprint():
             raise NotCapturable(
                 f"it depends on {culprit}, which has changed; keep that in a tensor and fill_() it"

@@ -18,7 +18,7 @@ class NotCapturable(Exception):
 def flatten(value: Any, leaves: list[Tensor]) -> Layout:
     """Append the tensors in `value` to `leaves`, and describe the rest."""
     if isinstance(value, Tensor):
-        leaves.append(value.contiguous())
+        leaves.append(value)
         return (Tensor, value.shape, value.dtype, value.device)
     kind = type(value)
     if kind is tuple or kind is list:

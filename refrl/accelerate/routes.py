@@ -1,6 +1,7 @@
 """Sends a graph's matrix products and convolutions to the fastest code that suits them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ class Products(NamedTuple):
     bf16: bool = False
     own: bool = False  # product.cpp
     rearrange: bool = True
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """For code that is not compiled, where only the precision applies."""
+        return EagerBf16() if self.bf16 else nullcontext()
 
     def replacement(self, operation: Any, args: Any) -> Callable[..., Any] | None:
         if operation in (aten.convolution.default, aten.convolution_backward.default):
@@ -135,7 +140,7 @@ def reroute(
 
 
 class EagerBf16(TorchDispatchMode):
-    """`precision=bf16` without a graph: the same rounding, but no gain in speed."""
+    """`precision=bf16` one operation at a time: the same rounding."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         replacement = (

@@ -1,4 +1,4 @@
-"""Operations that the compiler lacks or that have a faster equivalent, written another way."""
+"""Operations that the compiler lacks or reaches slowly, written another way."""
 
 from collections.abc import Callable
 from functools import partial
@@ -55,16 +55,10 @@ def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[T
     return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
 
 
-def _normal(mean: Tensor, std: Tensor) -> Tensor:
-    return mean + std * torch.randn(mean.shape, dtype=mean.dtype, device=mean.device)
-
-
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._fused_adam_.default: partial(adam_step, decoupled=False),
     aten._fused_adam_.tensor_lr: partial(adam_step, decoupled=False),
     aten._fused_adamw_.default: partial(adam_step, decoupled=True),
     aten._fused_adamw_.tensor_lr: partial(adam_step, decoupled=True),
-    # The compiled code would reach these through a slow, generic call.
-    aten._foreach_norm.Scalar: _norms,
-    aten.normal.Tensor_Tensor: _normal,
+    aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
 }

@@ -1,6 +1,7 @@
 """Records one call of a function as a graph, and leaves no trace of having done so."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from refrl.accelerate.dry_run import HOST_READ, NoHostReads, dry_run
 from refrl.accelerate.layout import Layout, NotCapturable, builder, flatten
-from refrl.accelerate.rules import DECOMPOSITIONS
+from refrl.accelerate.no_waits import no_waits
 from refrl.accelerate.watch import Place, Watch
 
 
@@ -24,6 +25,9 @@ class Trace:
     # From the graph's outputs: the result, then what was stored in TensorDict arguments.
     result: Callable[[Iterator[Tensor]], Any]
     stored: tuple[tuple[int | str, Any], ...]  # which argument, and under which key
+    written_arguments: list[int]  # those that it changes in place
+    written_state: list[int]
+    eager: Callable[[list[Tensor]], list[Tensor]]  # the function: the arguments' tensors to outputs
     watch: Watch
 
     def fingerprint(self) -> str:
@@ -36,15 +40,27 @@ class Trace:
         return f"{self.graph.code}{state}{[(c.dtype, c.tolist()) for c in constants]}"
 
 
-def trace(function: Callable[..., Any], layout: Layout, leaves: list[Tensor]) -> Trace:
+def trace(
+    function: Callable[..., Any],
+    layout: Layout,
+    leaves: list[Tensor],
+    decompositions: dict[Any, Callable[..., Any]],
+) -> Trace:
     """Raises `NotCapturable`, with all state as it was, if a graph would behave differently."""
     before = Watch(function)
-    gradients = [(t, t.grad) for t in before.tensors if t.is_leaf and t.requires_grad]
+    with _keeping_gradients(before.tensors):
+        try:
+            return _trace(function, layout, leaves, decompositions, before)
+        except BaseException:
+            before.changes(undo=True)
+            raise
+
+
+@contextmanager
+def _keeping_gradients(tensors: list[Tensor]) -> Iterator[None]:
+    gradients = [(t, t.grad) for t in tensors if t.is_leaf and t.requires_grad]
     try:
-        return _trace(function, layout, leaves, before)
-    except BaseException:
-        before.changes(undo=True)
-        raise
+        yield
     finally:
         for tensor, gradient in gradients:
             if tensor.grad is not gradient:
@@ -52,16 +68,26 @@ def trace(function: Callable[..., Any], layout: Layout, leaves: list[Tensor]) ->
 
 
 def _trace(
-    function: Callable[..., Any], layout: Layout, leaves: list[Tensor], before: Watch
+    function: Callable[..., Any],
+    layout: Layout,
+    leaves: list[Tensor],
+    decompositions: dict[Any, Callable[..., Any]],
+    before: Watch,
 ) -> Trace:
     if any(leaf.requires_grad for leaf in leaves):
         raise NotCapturable("an argument requires a gradient")
-    output_layouts = []
+    output_layouts, with_gradients = [], torch.is_grad_enabled()
 
     def flat_function(*inputs: Tensor) -> list[Tensor]:
         outputs: list[Tensor] = []
-        output_layouts.append(flatten(_call(function, *builder(layout)(iter(inputs))), outputs))
-        return [output.detach() for output in outputs]
+        with no_waits():
+            result = _call(function, *builder(layout)(iter(inputs)))
+        output_layouts.append(flatten(result, outputs))
+        return [output.detach().contiguous() for output in outputs]
+
+    def eager(inputs: list[Tensor]) -> list[Tensor]:
+        with _keeping_gradients(before.tensors), torch.set_grad_enabled(with_gradients):
+            return flat_function(*inputs)
 
     # A first run lets optimisers create their state, which must exist before the trace.
     with dry_run(before.tensors, strict=False) as log, log:
@@ -78,23 +104,31 @@ def _trace(
 
     # make_fx notes each shape in a fake tensor, and is slow if it must make a mode for each.
     shapes = TracingContext(FakeTensorMode(allow_fallback_kernels=True))
+    arguments = [leaf.clone() for leaf in leaves]  # one tensor passed twice would be one input
     with dry_run(watch.tensors, strict=True) as log, tracing(shapes):
-        # Clones, because one tensor passed twice would become one input.
-        graph = make_fx(guarded, DECOMPOSITIONS)(*[leaf.clone() for leaf in leaves])
+        graph = make_fx(guarded, decompositions)(*arguments)
+
+    def is_written(tensor: Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() in log.saved
+
     _refuse(watch.changes())
-    for tensor in reads.tested:
-        if tensor.untyped_storage().data_ptr() in log.saved:
-            raise NotCapturable(HOST_READ.format("`if` on a tensor that it also changes"))
+    if any(map(is_written, reads.tested)):
+        raise NotCapturable(HOST_READ.format("`if` on a tensor that it also changes"))
     trained = [t for t in watch.tensors if t.is_leaf and t.grad is not None]
-    fresh = torch.is_grad_enabled() and any("backward" in str(n.target) for n in graph.graph.nodes)
-    if fresh and trained and not any(t.untyped_storage().data_ptr() in log.saved for t in trained):
+    fresh = with_gradients and any("backward" in str(n.target) for n in graph.graph.nodes)
+    if fresh and trained and not any(map(is_written, trained)):
         raise NotCapturable("it leaves gradients for an optimiser step outside it")
     state = _lift_state(graph)
     watch = Watch(function, [*state, *reads.tested])
     for tensor in reads.tested:
         watch.add_condition(tensor)
     _, result, (_, stored, *_) = output_layouts[-1]
-    return Trace(fx.GraphModule(graph, graph.graph), state, builder(result), stored, watch)
+    by_argument, by_state = (
+        [i for i, tensor in enumerate(tensors) if is_written(tensor)]
+        for tensors in (arguments, state)
+    )
+    graph = fx.GraphModule(graph, graph.graph)
+    return Trace(graph, state, builder(result), stored, by_argument, by_state, eager, watch)
 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

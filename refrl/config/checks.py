@@ -83,7 +83,7 @@ _KEYS_BY_RULE = {
     TEXT | NULL: "env.name resume init_from dataset replay_buffer.scratch_dir logger.group",
     LIST | NULL: "env.wrappers",
     SIZES: "network.hidden_sizes",
-    DEVICE: "device",
+    DEVICE: "device replay_buffer.device",
     _one_of("fp32", "bf16"): "precision",
     _one_of("gymnasium", "ale", "dm_control", "torchrl"): "env.library",
     _one_of("csv", "wandb", "tensorboard"): "logger.backend",

@@ -11,7 +11,7 @@ from refrl.catalog import CONFIGS
 # These say how a run is carried out and watched, not what it learns.
 INCIDENTAL = (
     "device", "act_on_cpu", "threads", "compile", "resume", "logger", "checkpoint", "eval.video",
-    "env.workers", "env.restore", "replay_buffer.scratch_dir",
+    "env.workers", "env.restore", "replay_buffer.device", "replay_buffer.scratch_dir",
 )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torchrl.data import ReplayBuffer
 
-from refrl.batches import put
+from refrl.batches import leaves_of, nest
 from refrl.config.keys import budget, offline_steps
 from refrl.densify import EpisodeHold
 from refrl.envs import Env
@@ -21,8 +21,10 @@ from refrl.replay.samplers import Prioritized, Uniform
 from refrl.replay.storage import Steps
 from refrl.seeding import make_generator
 from refrl.spaces import Spaces
+from refrl.transfer import Fields, fetch, send
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
+MOST_AT_ONCE = 64  # samples that cross to a GPU in one copy
 
 
 def _bytes_per_step(spaces: Spaces) -> int:
@@ -56,9 +58,9 @@ class Replay(ReplayBuffer):
             settings.size, math.ceil(cfg.collector.total_frames / self._streams) * self._streams
         )
         capacity = online + (len(dataset.transitions) if dataset else 0)
-        memory = Memory(self._device, settings.scratch_dir)
-        if online or memory.is_mapped or self._device.type != "cpu":
-            memory.require(capacity, _bytes_per_step(env.spaces))
+        memory = Memory(settings, self._device, capacity * _bytes_per_step(env.spaces))
+        if online or memory.is_mapped or memory.device.type != "cpu":
+            memory.require(capacity)
         frames = (
             Frames(observations, capacity, self._streams, memory) if observations.is_image else None
         )
@@ -67,6 +69,9 @@ class Replay(ReplayBuffer):
         sampler = Uniform(generator)
         if settings.prioritized:
             sampler = Prioritized(generator, capacity, settings.alpha, settings.beta)
+        # Priorities change with every update, and images are large.
+        singly = self._device.type == "cpu" or settings.prioritized or observations.is_image
+        self._at_once = 1 if singly else MOST_AT_ONCE
         super().__init__(
             storage=self._steps,
             sampler=sampler,
@@ -85,38 +90,44 @@ class Replay(ReplayBuffer):
     def extend(self, steps: TensorDict) -> None:
         """Store a batch [env, time] from the collector."""
         self._frames += steps.numel()
-        for part in self._hold.release(steps.cpu()) if self._hold else [steps]:
+        parts = [steps]
+        if self._hold:
+            parts = self._hold.release(nest(fetch(leaves_of(steps)), steps.shape))
+        for part in parts:
             streams, length = part.shape
             longest = self._steps.max_size // streams
             for piece in part.split(longest, 1) if length > longest else [part]:
                 self._sampler.extend(self._steps.append(piece))
 
     def sample(self, batch_size: int | None = None) -> TensorDict:
+        return self._batches(1, batch_size or self.batch_size)[0]
+
+    def _batches(self, count: int, size: int) -> list[TensorDict]:
+        """Of the two `send`s at most one copies: the rows' places to the GPU, or else the rows."""
+        places = send([self._draw(size) for _ in range(count)], self._steps.device)
+        rows = [
+            self._steps.read(where) | {"priority_weight": where["weight"], "index": where["first"]}
+            for where in places
+        ]
+        batches = [nest(fields, [size]) for fields in send(rows, self._device)]
+        return list(map(self._transform, batches)) if len(self._transform) else batches
+
+    def _draw(self, size: int) -> Fields:
         if isinstance(self._sampler, Prioritized):
             progress = (min(self._samples, self._offline_steps) + self._frames) / self._budget
             self._sampler.beta = self._first_beta + (1 - self._first_beta) * min(progress, 1)
         self._samples += 1
-        count = batch_size or self.batch_size
-        index, info = self._sampler.sample(self._steps, count)
-        batch = self._steps.get(index)
-        weight = (
-            info["priority_weight"]
-            if "priority_weight" in info
-            else torch.from_numpy(np.ones(count, np.float32))
-        )
-        put(batch, "priority_weight", weight)
-        put(batch, "index", index)
-        if len(self._transform):
-            batch = self._transform(batch)
-        return batch if self._device.type == "cpu" else batch.to(self._device, non_blocking=True)
+        index, info = self._sampler.sample(self._steps, size)
+        weight = info["priority_weight"] if info else torch.from_numpy(np.ones(size, np.float32))
+        return self._steps.locate(index.numpy()) | {"weight": weight}
 
     def batches_due(self) -> Iterator[TensorDict]:
         """`optim.utd_ratio` samples for each new frame past the warm-up."""
         before, now = self._updates_by(self._frames_served), self._updates_by(self._frames)
         self._frames_served = self._frames
         if len(self._steps) >= self._rows_needed:
-            for _ in range(now - before):
-                yield self.sample()
+            for done in range(before, now, self._at_once):
+                yield from self._batches(min(self._at_once, now - done), self.batch_size)
 
     def _updates_by(self, frames: int) -> int:
         return math.floor(self._utd_ratio * max(0, frames - self._warm_up) + 1e-6)
@@ -124,7 +135,8 @@ class Replay(ReplayBuffer):
     def update_tensordict_priority(self, batch: TensorDict) -> None:
         """Set the priorities of a sample from the `td_error` that the update stored in it."""
         if isinstance(self._sampler, Prioritized):
-            self._sampler.update_priority(batch["index"], batch["td_error"])
+            fields = fetch({key: batch[key] for key in ("index", "td_error")})
+            self._sampler.update_priority(fields["index"], fields["td_error"])
 
     def state_dict(self) -> dict[str, Any]:
         kept = self._saves_rows or not self._frames

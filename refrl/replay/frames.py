@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refrl.replay.memory import Memory
+from refrl.replay.memory import Memory, write_around
 from refrl.spaces import Observations
+from refrl.transfer import fetch
 
 
 class Frames:
@@ -28,30 +29,40 @@ class Frames:
         self._firsts: dict[int, Tensor] = {}
 
     def add(
-        self, numbers: np.ndarray, previous: np.ndarray, observation: Tensor, successor: Tensor
+        self,
+        numbers: np.ndarray,
+        previous: np.ndarray,
+        observation: Tensor,
+        successor: Tensor,
+        on_host: np.ndarray,
     ) -> None:
-        slots, device = numbers % self._size, self._frames.device
-        self._frames[torch.from_numpy(slots)] = successor[:, -self._channels :].to(device)
-        self._previous[slots] = previous
+        """`on_host` is `observation` too, and can be read without waiting for a GPU."""
+        write_around(self._frames, numbers[0] % self._size, successor[:, -self._channels :])
+        self._previous[numbers % self._size] = previous
         for row, number in enumerate(numbers.tolist()):
             self._firsts.pop(number - self._size, None)
             if previous[row] < 0:
-                first = observation[row].unflatten(0, (self._stack, -1))
-                is_padded = bool((first == first[-1]).all())  # unless stored from mid-episode
-                self._firsts[number] = (first[-1:] if is_padded else first).to(device, copy=True)
+                first, seen = (
+                    images[row].reshape(self._stack, *self._frames.shape[1:])
+                    for images in (observation, on_host)
+                )
+                is_padded = (seen == seen[-1]).all()  # unless stored from mid-episode
+                self._firsts[number] = (first[-1:] if is_padded else first).clone()
 
-    def window(self, numbers: np.ndarray) -> Tensor:
-        """The `stack + 1` frames around each step: [:, :-1] before it and [:, 1:] after it."""
+    def owners(self, numbers: np.ndarray) -> np.ndarray:
+        """The steps that own the `stack + 1` frames around each step; -1 before an episode."""
         history = [numbers]
         for _ in range(self._stack):
             history.append(np.where(history[-1] < 0, -1, self._previous[history[-1] % self._size]))
-        owners = np.stack(history[::-1], 1)
-        slots = torch.from_numpy(np.where(owners < 0, numbers[:, None], owners) % self._size)
-        window = self._frames.index_select(0, slots.flatten().to(self._frames.device))
-        window = window.unflatten(0, owners.shape)
-        for row in np.flatnonzero(owners[:, 0] < 0):
-            missing = int((owners[row] < 0).sum())
-            window[row, :missing] = self._firsts[int(owners[row, missing])][-missing:]
+        return np.stack(history[::-1], 1)
+
+    def window(self, owners: Tensor) -> Tensor:
+        """Those frames: [:, :-1] before each step and [:, 1:] after it."""
+        window = self._frames.index_select(0, owners.flatten() % self._size)
+        window, numbers = window.unflatten(0, owners.shape), fetch({0: owners})[0].numpy()
+        for row in np.flatnonzero(numbers[:, 0] < 0):
+            missing = int((numbers[row] < 0).sum())
+            window[row, :missing] = self._firsts[int(numbers[row, missing])][-missing:]
         return window
 
     def state_dict(self, written: int) -> dict[str, Any]:

@@ -6,12 +6,16 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 import torch
+from omegaconf import DictConfig
 
-from refrl.errors import InputError
+from refrl.errors import InputError, say
+
+GPU_SHARE = 0.8  # of its free memory; the rest is for the update
 
 
 def free_memory() -> int:
@@ -26,15 +30,34 @@ def free_memory() -> int:
     return min(limits)
 
 
+def write_around(ring: Any, start: int, rows: Any) -> None:
+    """Write from `start`, and go on at the ring's beginning."""
+    count, room = len(rows), len(ring) - start
+    if count <= room:
+        ring[start : start + count] = rows
+    else:
+        ring[start:], ring[: count - room] = rows[:room], rows[room:]
+
+
 class Memory:
     """Allocates on a device, or in nameless files that vanish with the process."""
 
-    def __init__(self, device: torch.device, scratch_dir: str | None) -> None:
+    def __init__(self, settings: DictConfig, training: torch.device, size: int) -> None:
+        """`size` is in bytes. With `auto`, what does not fit the GPU stays in host memory."""
+        wanted, scratch_dir = settings.get("device", "auto"), settings.scratch_dir
         self._folder = Path(scratch_dir).expanduser() if scratch_dir else None
-        self.is_mapped = self._folder is not None
-        self.device = torch.device("cpu") if self.is_mapped else device
+        self.is_mapped, self._size = self._folder is not None, size
+        self.device = torch.device("cpu") if self.is_mapped or wanted == "cpu" else training
+        names = ("auto", self.device.type, f"{self.device.type}:{self.device.index or 0}")
+        if wanted not in names:
+            cause = "replay_buffer.scratch_dir" if self.is_mapped else f"device={training}"
+            raise InputError(f"replay_buffer.device={wanted} contradicts {cause}. Set it to auto.")
+        on_gpu = wanted == "auto" and self.device.type == "cuda"
+        if on_gpu and size > GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
+            say(f"Replay's {size / 1e9:,.1f} GB do not fit the GPU, and stay in host memory.")
+            self.device = torch.device("cpu")
 
-    def require(self, rows: int, row_bytes: int) -> None:
+    def require(self, rows: int) -> None:
         ways_out = "Lower replay_buffer.size, or set replay_buffer.scratch_dir to keep it on disk."
         if self._folder:
             try:
@@ -46,11 +69,12 @@ class Memory:
             ways_out = "Lower replay_buffer.size, or point replay_buffer.scratch_dir elsewhere."
         elif self.device.type == "cuda":
             place, free = "the GPU", torch.cuda.mem_get_info(self.device)[0]
+            ways_out = "Lower replay_buffer.size, or set replay_buffer.device=cpu."
         else:
             place, free = "memory", free_memory()
-        if rows * row_bytes > free:
+        if self._size > free:
             raise InputError(
-                f"A replay buffer of {rows:,} frames needs {rows * row_bytes / 1e9:,.1f} GB, but "
+                f"A replay buffer of {rows:,} frames needs {self._size / 1e9:,.1f} GB, but "
                 f"{place} has {free / 1e9:,.1f} GB free. {ways_out}"
             )
 

@@ -10,9 +10,20 @@ from torchrl.data import TensorStorage
 
 from refrl.batches import leaves_of, nest
 from refrl.replay.frames import Frames
-from refrl.replay.memory import Memory
+from refrl.replay.memory import Memory, write_around
+from refrl.transfer import Fields, fetch, send
 
 REWARD, DONE = ("next", "reward"), ("next", "done")
+OBSERVATIONS = ("observation", ("next", "observation"))
+
+
+def _by_time(values: Any) -> Any:
+    """From [env, time] to rows, the oldest first."""
+    return values[0] if len(values) == 1 else values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
+
+
+def _take(array: Any, rows: Any) -> Tensor:
+    return torch.from_numpy(array.take(rows, 0))
 
 
 class Steps(TensorStorage):
@@ -47,32 +58,31 @@ class Steps(TensorStorage):
 
     def append(self, steps: TensorDict) -> Tensor:
         """Store a batch [env, time] that fits the ring, and return its slots."""
-        streams = len(steps)
-        fields = {}
-        for key, tensor in leaves_of(steps).items():
-            value = self._view(tensor)
-            fields[key] = (
-                value[0] if streams == 1 else value.swapaxes(0, 1).reshape(-1, *value.shape[2:])
-            )
+        streams, given = len(steps), leaves_of(steps)
+        placed = fetch(given) if self._on_cpu else send([given], self.device)[0]
+        fields = {key: _by_time(self._view(leaf)) for key, leaf in placed.items()}
         numbers = np.arange(self.written, self.written + steps.numel())
         if self._linked:
-            previous = self._link(
-                numbers, streams, *(torch.as_tensor(fields[key]) for key in ("is_init", DONE))
-            )
+            keys = ["is_init", DONE, "observation"] if self._frames else ["is_init", DONE]
+            on_host = fetch({key: placed[key] for key in keys}).values()
+            is_init, done, *seen = (_by_time(leaf.numpy(force=True)) for leaf in on_host)
+            previous = self._link(numbers, streams, is_init.ravel(), done.ravel())
             if self._frames:
-                images = fields.pop("observation"), fields.pop(("next", "observation"))
-                self._frames.add(numbers, previous, *map(torch.as_tensor, images))
+                before, after = (torch.as_tensor(fields.pop(key)) for key in OBSERVATIONS)
+                self._frames.add(numbers, previous, before, after, seen[0])
         self._write(fields, self.written % self.max_size)
         self.written += len(numbers)
         self._len = min(self.written, self.max_size)
         return torch.from_numpy(numbers % self.max_size)
 
-    def _link(self, numbers: np.ndarray, streams: int, is_init: Tensor, done: Tensor) -> np.ndarray:
+    def _link(
+        self, numbers: np.ndarray, streams: int, is_init: np.ndarray, done: np.ndarray
+    ) -> np.ndarray:
         if len(self._open) != streams:
             self._open = np.full(streams, -1)
-        going_on = np.where(done.numpy(force=True).ravel(), -1, numbers)
+        going_on = np.where(done, -1, numbers)
         previous = np.concatenate([self._open, going_on[:-streams]])
-        previous[is_init.numpy(force=True).ravel()] = -1
+        previous[is_init] = -1
         self._open = going_on[-streams:]
         self._following[numbers % self.max_size] = -1
         kept = previous > max(-1, numbers[-1] - self.max_size)
@@ -81,7 +91,7 @@ class Steps(TensorStorage):
 
     def _view(self, tensor: Tensor) -> Any:
         """On the CPU, NumPy indexes the same memory at a third of torch's cost."""
-        return tensor.numpy(force=not tensor.is_cpu) if self._on_cpu else tensor
+        return tensor.numpy() if self._on_cpu else tensor
 
     def _use(self, leaves: dict[Any, Tensor]) -> None:
         self._leaves, self.initialized = leaves, True
@@ -94,46 +104,47 @@ class Steps(TensorStorage):
             leaf = self._memory.empty((self.max_size, *example.shape[1:]), example.dtype)
             leaf[: len(self)] = 0  # a field that the policy adds, but the dataset lacks
             self._use(dict(sorted((self._leaves | {key: leaf}).items(), key=lambda kv: str(kv[0]))))
-        count, room = len(fields[REWARD]), self.max_size - start
         for key, value in fields.items():
-            view = self._views[key]
-            if count <= room:
-                view[start : start + count] = value
-            else:
-                view[start:], view[: count - room] = value[:room], value[room:]
-
-    def _gather(self, first: np.ndarray, last: np.ndarray) -> dict[Any, Tensor]:
-        if self._on_cpu:
-            return {
-                key: torch.from_numpy(view.take(last if key[0] == "next" else first, 0))
-                for key, view in self._views.items()
-            }
-        rows = torch.from_numpy(np.stack([first, last])).to(self.device, non_blocking=True)
-        return {key: leaf[rows[int(key[0] == "next")]] for key, leaf in self._leaves.items()}
+            write_around(self._views[key], start, value)
 
     def get(self, index: Any) -> TensorDict:
         """Whole transitions, whose `next` is `steps_to_next_obs` steps on."""
         if not (isinstance(index, Tensor) and index.ndim == 1):
             slots = torch.arange(len(self))[index]
             return self.get(slots.flatten()).reshape(slots.shape)
-        first = last = index.numpy()
-        counts = np.ones((len(first), 1), np.int64)
+        (where,) = send([self.locate(index.numpy(force=True))], self.device)
+        return nest(self.read(where), index.shape)
+
+    def locate(self, first: np.ndarray) -> Fields:
+        """The part of reading that follows the links, which are on the host."""
+        where = {"first": first, "counts": np.ones((len(first), 1), np.int64)}
         if self._n_step > 1:
             chain, taken = self._chain(first)
-            last, counts = chain[:, -1], taken.sum(1, keepdims=True)
-        fields = self._gather(first, last)
-        fields["steps_to_next_obs"] = torch.from_numpy(counts)
-        if self._n_step > 1:
-            weights = torch.from_numpy(taken * self._discounts).to(self.device)
-            rewards = self._leaves[REWARD][torch.from_numpy(chain).to(self.device), 0]
-            fields[REWARD] = (rewards * weights).sum(1, keepdim=True)
+            where |= {"last": chain[:, -1], "counts": taken.sum(1, keepdims=True)}
+            where |= {"chain": chain, "weights": taken * self._discounts}
         if self._frames:
-            before = after = self._frames.window(self._numbers(first))
-            if self._n_step > 1:
-                after = self._frames.window(self._numbers(last))
+            for end in where.keys() & {"first", "last"}:
+                where[f"{end} frames"] = self._frames.owners(self._numbers(where[end]))
+        return dict(zip(where, map(torch.from_numpy, where.values()), strict=True))
+
+    def read(self, where: Fields) -> Fields:
+        """The transitions that `locate` found. `where` is on the storage's device."""
+        first, last = self._view(where["first"]), self._view(where.get("last", where["first"]))
+        take = _take if self._on_cpu else Tensor.__getitem__
+        fields = {
+            key: take(view, last if key[0] == "next" else first)
+            for key, view in self._views.items()
+        }
+        fields["steps_to_next_obs"] = where["counts"]
+        if self._n_step > 1:
+            rewards = self._leaves[REWARD][where["chain"], 0]
+            fields[REWARD] = (rewards * where["weights"]).sum(1, keepdim=True)
+        if self._frames:
+            before = self._frames.window(where["first frames"])
+            after = self._frames.window(where["last frames"]) if self._n_step > 1 else before
             fields["observation"] = before[:, :-1].flatten(1, 2)
             fields["next", "observation"] = after[:, 1:].flatten(1, 2)
-        return nest(fields, index.shape)
+        return fields
 
     def _chain(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The next n slots, stopping at an episode's end or the newest step; and which are real."""

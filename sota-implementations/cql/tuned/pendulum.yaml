@@ -1,5 +1,6 @@
 # @package _global_
 # Small networks, and a demo dataset that is made on first use. dataset=... replaces it.
+device: cpu # a GPU gains nothing on networks of this size
 dataset: demo/pendulum
 network:
   hidden_sizes: [64, 64]

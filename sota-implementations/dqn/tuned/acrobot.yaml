@@ -1,5 +1,6 @@
 # @package _global_
 # The RL Zoo's settings.
+device: cpu # a GPU gains nothing on networks of this size
 collector:
   total_frames: 100_000
   frames_per_batch: 4

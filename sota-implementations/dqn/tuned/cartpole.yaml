@@ -1,4 +1,5 @@
 # @package _global_
+device: cpu # a GPU gains nothing on networks of this size
 collector:
   total_frames: 150_000
   init_random_frames: 1000

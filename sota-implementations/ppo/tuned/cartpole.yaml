@@ -1,5 +1,6 @@
 # @package _global_
 # Fewer, larger updates, for a good score within a minute.
+device: cpu # a GPU gains nothing on networks of this size
 env:
   num_envs: 8
 collector:

@@ -1,5 +1,6 @@
 # @package _global_
 # After the RL Zoo's settings, without its state-dependent noise.
+device: cpu # a GPU gains nothing on networks of this size
 env:
   num_envs: 4
 collector:

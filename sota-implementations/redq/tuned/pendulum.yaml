@@ -1,5 +1,6 @@
 # @package _global_
 # Small networks, for a good score within a minute or two.
+device: cpu # a GPU gains nothing on networks of this size
 collector:
   total_frames: 3000
   init_random_frames: 1000
