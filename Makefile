@@ -1,6 +1,5 @@
 # Every target sets up .venv by itself. Without make, see the pip commands in README.md.
 PYTHON ?= python3
-DEVICE ?= cpu
 COMPILE ?= false
 JOBS ?= 2
 BIN := .venv/bin
@@ -8,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,joblib,slurm,ray,dev
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(JOBS) --dist worksteal
 
-.PHONY: demo test quick wheel smoke lint types types-windows format
+.PHONY: demo test quick wheel smoke gpu-check gpu-pack gpu-check-packed versions windows lint types types-windows format
 
 demo: .venv/demo
 	@$(BIN)/refrl train ppo env=cartpole
@@ -23,7 +22,25 @@ wheel: .venv/all
 	$(BIN)/python scripts/check_install.py
 
 smoke: .venv/all
-	$(BIN)/python -m pytest --quiet tests/test_smoke.py --device $(DEVICE) --compile $(COMPILE)
+	$(BIN)/python -m pytest --quiet tests/test_smoke.py --device $(or $(DEVICE),cpu) --compile $(COMPILE)
+
+gpu-check: .venv/all
+	$(BIN)/python scripts/check_gpu.py --device $(or $(DEVICE),cuda)
+
+gpu-pack: .venv/tools
+	$(BIN)/python scripts/pack_wheels.py $(OPTIONS)
+
+# On a machine that has torch and no network. Its own environment is left as it is.
+gpu-check-packed:
+	rm -rf .whl/site
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --target .whl/site .whl/*.whl
+	PYTHONPATH="$(CURDIR)/.whl/site" $(PYTHON) scripts/check_gpu.py --device $(or $(DEVICE),cuda)
+
+versions: .venv/tools
+	$(BIN)/python scripts/check_versions.py $(OPTIONS)
+
+windows: .venv/tools
+	$(BIN)/python scripts/check_windows.py
 
 lint: .venv/all
 	$(BIN)/ruff check .
@@ -42,6 +59,10 @@ format: .venv/all
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/tools: | $(BIN)/python
+	$(PIP) build uv
+	@touch $@
 
 .venv/demo: setup.cfg constraints.txt | $(BIN)/python
 	@echo "Installing refrl into .venv. This takes a few minutes, once."

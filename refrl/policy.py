@@ -132,7 +132,7 @@ def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
     logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs what it then raises
     try:
         with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.filterwarnings("ignore", message="The given buffer is not writable")
+            warnings.simplefilter("ignore")  # about its own buffers, and formats that it tries
             module = torch.export.load(file).module()
     except Exception as error:
         writer = _torch_that_saved(path)

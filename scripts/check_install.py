@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from stacks import CONSTRAINTS, ROOT, build_wheel
+
 # Runs in the clean environment.
 TRAIN_ALL = """
 from refrl import catalog
@@ -21,7 +23,7 @@ from refrl.accelerate.product import HEADER, SOURCE
 from refrl.cli import main
 from refrl.config.keys import values_in
 
-assert "site-packages" in str(catalog.ALGORITHMS), catalog.ALGORITHMS
+assert catalog.ALGORITHMS.name == "algorithms", catalog.ALGORITHMS
 assert SOURCE.is_file() and HEADER.is_file(), SOURCE
 for name, script in catalog.scripts().items():
     source = script.read_text(encoding="utf-8")
@@ -32,15 +34,6 @@ for name, script in catalog.scripts().items():
     overrides = [f"{key}={value}" for key, value in brief.items() if key in known]
     main(["train", name, f"env={task}", f"hydra.run.dir=runs/{name}", *overrides])
 """
-
-
-def build_wheel(folder: Path) -> Path:
-    subprocess.run(
-        [sys.executable, "-m", "build", "--outdir", folder, ROOT],
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
-    return next(folder.glob("*.whl"))
 
 
 def check(requirement: str, constraints: Path, folder: Path) -> None:
@@ -54,13 +47,19 @@ def check(requirement: str, constraints: Path, folder: Path) -> None:
 
     options = ["--quiet", "--no-compile", f"--constraint={constraints}"]
     run("python", "-m", "pip", "install", *options, requirement)
-    run("python", "-c", TRAIN_ALL)
-    run("refrl", "eval", "runs/ppo")
+    run("refrl", "list")
+    exercise(lambda *arguments: run("python", *arguments), folder)
+
+
+def exercise(python: Callable[..., None], folder: Path) -> None:
+    """`python(*arguments)` runs the installed refrl's interpreter in `folder`."""
+    python("-c", TRAIN_ALL)
+    python("-m", "refrl", "eval", "runs/ppo")
     # What differs most between platforms: spawned workers, paths, locks and replaced files.
-    copy = shutil.copytree(ROOT / "sota-implementations" / "ppo", folder / "my algo") / "ppo.py"
+    shutil.copytree(ROOT / "sota-implementations" / "ppo", folder / "my algo")
     settings = "env=cartpole env.workers=1 logger.backend=wandb logger.mode=offline"
-    run("python", str(copy), *settings.split(), "collector.total_frames=80", "hydra.run.dir=é run")
-    run("python", str(copy), "resume=é run", "collector.total_frames=160")
+    python("my algo/ppo.py", *settings.split(), "collector.total_frames=80", "hydra.run.dir=é run")
+    python("my algo/ppo.py", "resume=é run", "collector.total_frames=160")
     summaries = [json.loads(path.read_bytes()) for path in folder.glob("runs/*/summary.json")]
     trained = {
         each["algorithm"] for each in summaries if each["status"] == "finished" and each["updates"]
@@ -74,7 +73,7 @@ def check(requirement: str, constraints: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("requirement", nargs="?", help="a wheel, or a URL such as git+file:///...")
-    parser.add_argument("--constraints", type=Path, default=ROOT / "constraints.txt")
+    parser.add_argument("--constraints", type=Path, default=CONSTRAINTS)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         requirement = args.requirement or str(build_wheel(Path(scratch, "dist")))
