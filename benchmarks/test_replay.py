@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from tensordict import TensorDict
 
 import refrl
-from refrl.spaces import Actions, Observations, Spaces
+from refrl.envs.spaces import Actions, Observations, Spaces
 from tests.harness import compose
 
 # Small images, so that a million fit anywhere.

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from refrl.accelerate import Accelerated, Accelerator
 from refrl.accelerate.choice import choose_products
+from refrl.accelerate.function import Accelerated, Accelerator
 from tests.harness import Trainer, compose, each_script
 
 BRIEF = {

@@ -4,41 +4,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from refrl.advantage import estimate_advantage as estimate_advantage
-    from refrl.batches import minibatches as minibatches
-    from refrl.collector import make_collector as make_collector
-    from refrl.datasets import load_dataset as load_dataset
-    from refrl.entry import main as main
-    from refrl.envs import make_env as make_env
-    from refrl.errors import InputError as InputError
-    from refrl.networks import CategoricalHead as CategoricalHead
-    from refrl.networks import ImageEncoder as ImageEncoder
-    from refrl.networks import orthogonal_init as orthogonal_init
-    from refrl.normalize import Normalizer as Normalizer
-    from refrl.normalize import RewardScaler as RewardScaler
-    from refrl.optim import Adam as Adam
-    from refrl.optim import RMSprop as RMSprop
-    from refrl.optim import descend as descend
-    from refrl.optim import frozen_copy as frozen_copy
-    from refrl.optim import set_lr as set_lr
-    from refrl.optim import soft_update as soft_update
-    from refrl.replay import make_replay_buffer as make_replay_buffer
-    from refrl.run import Run as Run
+    from refrl.base.errors import InputError as InputError
+    from refrl.datasets.load import load_dataset as load_dataset
+    from refrl.envs.collector import make_collector as make_collector
+    from refrl.envs.env import make_env as make_env
+    from refrl.launch.decorator import main as main
+    from refrl.replay.buffer import make_replay_buffer as make_replay_buffer
+    from refrl.run.run import Run as Run
+    from refrl.utils.advantage import estimate_advantage as estimate_advantage
+    from refrl.utils.batches import minibatches as minibatches
+    from refrl.utils.networks import CategoricalHead as CategoricalHead
+    from refrl.utils.networks import ImageEncoder as ImageEncoder
+    from refrl.utils.networks import orthogonal_init as orthogonal_init
+    from refrl.utils.normalize import Normalizer as Normalizer
+    from refrl.utils.normalize import RewardScaler as RewardScaler
+    from refrl.utils.optim import Adam as Adam
+    from refrl.utils.optim import RMSprop as RMSprop
+    from refrl.utils.optim import descend as descend
+    from refrl.utils.optim import frozen_copy as frozen_copy
+    from refrl.utils.optim import set_lr as set_lr
+    from refrl.utils.optim import soft_update as soft_update
 
 # Imported on first use, so that `refrl --help` need not wait for torch.
 _NAMES = {
-    "advantage": ["estimate_advantage"],
-    "batches": ["minibatches"],
-    "collector": ["make_collector"],
-    "datasets": ["load_dataset"],
-    "entry": ["main"],
-    "envs": ["make_env"],
-    "errors": ["InputError"],
-    "networks": ["CategoricalHead", "ImageEncoder", "orthogonal_init"],
-    "normalize": ["Normalizer", "RewardScaler"],
-    "optim": ["Adam", "RMSprop", "descend", "frozen_copy", "set_lr", "soft_update"],
-    "replay": ["make_replay_buffer"],
-    "run": ["Run"],
+    "base.errors": ["InputError"],
+    "datasets.load": ["load_dataset"],
+    "envs.collector": ["make_collector"],
+    "envs.env": ["make_env"],
+    "launch.decorator": ["main"],
+    "replay.buffer": ["make_replay_buffer"],
+    "run.run": ["Run"],
+    "utils.advantage": ["estimate_advantage"],
+    "utils.batches": ["minibatches"],
+    "utils.networks": ["CategoricalHead", "ImageEncoder", "orthogonal_init"],
+    "utils.normalize": ["Normalizer", "RewardScaler"],
+    "utils.optim": ["Adam", "RMSprop", "descend", "frozen_copy", "set_lr", "soft_update"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)

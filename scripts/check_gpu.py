@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from stacks import copy_tests
 
-from refrl.catalog import scripts
+from refrl.base.catalog import scripts
 
 PYTEST = ("pytest", "--quiet", "--tb=short", "--no-header", "-p", "no:cacheprovider")
 CORES = os.cpu_count() or 1

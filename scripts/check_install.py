@@ -18,10 +18,10 @@ from stacks import CONSTRAINTS, ROOT, build_wheel
 
 # Runs in the clean environment.
 TRAIN_ALL = """
-from refrl import catalog
-from refrl.accelerate.product import HEADER, SOURCE
+from refrl.base import catalog
+from refrl.accelerate.matmul.product import HEADER, SOURCE
 from refrl.cli import main
-from refrl.config.keys import values_in
+from refrl.base.settings import values_in
 
 assert catalog.ALGORITHMS.name == "algorithms", catalog.ALGORITHMS
 assert SOURCE.is_file() and HEADER.is_file(), SOURCE

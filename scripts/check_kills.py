@@ -19,8 +19,8 @@ from pathlib import Path
 
 import torch
 
-from refrl import catalog
-from refrl.checkpoint import Checkpoints
+from refrl.base import catalog
+from refrl.run.checkpoint import Checkpoints
 
 SMALL = "network.hidden_sizes=[32,32] eval.episodes=1 env.max_episode_steps=50 logger.interval=20"
 RUNS = {

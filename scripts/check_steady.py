@@ -15,8 +15,8 @@ from statistics import mean
 import psutil
 from peers.measure import seconds_by_step
 
-from refrl.catalog import find_script
-from refrl.config.keys import values_in
+from refrl.base.catalog import find_script
+from refrl.base.settings import values_in
 
 TENTHS = 10
 

@@ -43,7 +43,7 @@ def check(stack: str, args: argparse.Namespace, wheel: Path, folder: Path) -> di
     passed = {"replaces nothing": all(after.get(name) == was for name, was in before.items())}
     copy_tests(folder)
     for step, arguments in STEPS.items():
-        command = [python, "-m", "pytest", "--quiet", "--tb=short", *arguments]
+        command = [str(python), "-m", "pytest", "--quiet", "--tb=short", *arguments]
         passed[step] = subprocess.run(command, cwd=folder).returncode == 0
     return {f"{stack}, torch {before['torch']}: {step}": ok for step, ok in passed.items()}
 
@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="the interpreter to build on")
     parser.add_argument("--pin", nargs="+", default=[], help="such as torch==2.11.0")
     args = parser.parse_args()
-    passed = {}
+    passed: dict[str, bool] = {}
     for stack in [args.stack] if args.stack else RESOLUTIONS:
         with tempfile.TemporaryDirectory(prefix="refrl-") as scratch:
             passed |= check(stack, args, build_wheel(Path(scratch, "dist")), Path(scratch))

@@ -21,9 +21,9 @@ from peers.measure import Bench
 from peers.rows import OURS, OURS_BF16, ROWS
 from peers.table import Results, markdown
 
-from refrl.errors import RunError, say
-from refrl.files import write_text
-from refrl.runtime import cpu_name
+from refrl.base.errors import RunError, say
+from refrl.base.files import write_text
+from refrl.base.machine import cpu_name
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -13,9 +13,9 @@ from statistics import fmean, median, stdev
 
 from reproduce import Row, load_suite
 
-from refrl.report import SavedRun, draw_curves, find_runs
-from refrl.report.published import Published, published_scores
-from refrl.rundir import read_json
+from refrl.base.run_folder import read_json
+from refrl.tools.report import SavedRun, draw_curves, find_runs
+from refrl.tools.report.published import Published, published_scores
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"

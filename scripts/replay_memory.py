@@ -9,7 +9,7 @@ import psutil
 import torch
 
 import refrl
-from refrl.catalog import find_script
+from refrl.base.catalog import find_script
 
 RECORDED = 4000  # frames; they are stored again and again, which saves an hour of emulation
 

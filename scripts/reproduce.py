@@ -13,9 +13,9 @@ from typing import Any
 
 import yaml
 
-from refrl.console import exit_status
-from refrl.errors import InputError, RunError, nearest
-from refrl.rundir import read_json
+from refrl.base.errors import InputError, RunError, nearest
+from refrl.base.run_folder import read_json
+from refrl.launch.messages import exit_status
 
 SUITES = Path(__file__).parent / "suites"
 REFRL = [sys.executable, "-m", "refrl"]

@@ -74,5 +74,5 @@ def uncompiled_graphs(monkeypatch):
         return torch.no_grad()(lambda inputs: [out.clone() for out in trace.graph(*inputs)])
 
     monkeypatch.setattr("refrl.accelerate.function.compile_trace", run_as_it_is)
-    for module in ("refrl.accelerate.choice", "refrl.acting"):
+    for module in ("refrl.accelerate.choice", "refrl.envs.cpu_copy"):
         monkeypatch.setattr(f"{module}.has_compiler", lambda: True)

@@ -21,11 +21,11 @@ import torch
 from hydra._internal.hydra import Hydra
 from omegaconf import OmegaConf
 
-from refrl import catalog
-from refrl.checkpoint import Checkpoints
-from refrl.config.keys import key_of, values_in
-from refrl.policy import PolicyFile, load_policy
-from refrl.run import Run
+from refrl.base import catalog
+from refrl.base.settings import key_of, values_in
+from refrl.policy.export import PolicyFile, load_policy
+from refrl.run.checkpoint import Checkpoints
+from refrl.run.run import Run
 from tests import tasks
 
 # Each of these applies to the scripts that have the key.
@@ -268,7 +268,7 @@ class Trainer:
 def compose(script, *overrides):
     """The config that a command line gives, without training."""
     script, seen = SCRIPTS[script] if isinstance(script, str) else script, []
-    skip_training = mock.patch("refrl.job.Job._train", lambda job, cfg, *_: seen.append(cfg))
+    skip_training = mock.patch("refrl.launch.job.Job._train", lambda job, cfg, *_: seen.append(cfg))
     with skip_training, tempfile.TemporaryDirectory() as folder:
         script.module.main([*overrides, f"hydra.run.dir={folder}"])
     return OmegaConf.merge(seen[0], {"device": "cpu"})

@@ -11,10 +11,12 @@ from tensordict import TensorDict
 from torch import nn
 
 import refrl
-from refrl.accelerate import Accelerator, compiler, routes
-from refrl.accelerate.layout import flatten
-from refrl.accelerate.routes import Products, reroute
-from refrl.accelerate.trace import trace
+from refrl.accelerate.backends import aot
+from refrl.accelerate.capture.layout import flatten
+from refrl.accelerate.capture.trace import trace
+from refrl.accelerate.function import Accelerator
+from refrl.accelerate.matmul import routes
+from refrl.accelerate.matmul.routes import Products, reroute
 
 SCALE = 1.0
 
@@ -425,10 +427,10 @@ def test_a_damaged_cache_file_is_built_again(tmp_path, monkeypatch):
 def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
     leaves = []
     traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
-    here = compiler._key(traced, leaves)
-    assert compiler._key(traced, leaves) == here
-    monkeypatch.setattr("refrl.runtime._cpu_info", lambda: {"flags": "sse2"})
-    assert compiler._key(traced, leaves) != here
+    here = aot._key(traced, leaves)
+    assert aot._key(traced, leaves) == here
+    monkeypatch.setattr("refrl.base.machine._cpu_info", lambda: {"flags": "sse2"})
+    assert aot._key(traced, leaves) != here
 
 
 def test_rearranged_products_equal_the_plain_ones():

@@ -1,47 +1,79 @@
 """The rules of the layout, as docs/architecture.md states them."""
 
 import ast
+import graphlib
 import re
 
 import pytest
 
 import refrl
 from tests.conftest import ROOT
-from tests.harness import SCRIPTS, each_script
+from tests.harness import SCRIPTS, each_script, finish, launch
 
-LAYERS = [  # the first has no torch
-    "errors files seeding catalog console rundir config signals progress report d4rl_scale",
-    "spaces runtime randomness transfer batches normalize optim networks advantage densify "
+PACKAGE = ROOT / "refrl"
+# Each imports only those before it.
+LAYERS = [
+    "base",
+    "utils",
     "accelerate",
-    "video metrics loggers checkpoint tracking",
-    "envs datasets replay policy",
-    "acting collector evaluate",
-    "journal scoring run",
-    "job entry sweep cli __main__",
+    "envs",
+    "datasets",
+    "replay",
+    "policy",
+    "run",
+    "launch",
+    "job",
+    "tools",
+    "cli",
+    "__main__",
 ]
-LAYER = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-MODULES = [
-    path for path in (ROOT / "refrl").rglob("*.py") if path != ROOT / "refrl" / "__init__.py"
-]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
 def imports_of(path):
+    """Wherever they stand: lazy and typing imports count."""
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_point_only_downward():
-    for path in MODULES:
-        level = LAYER[path.relative_to(ROOT / "refrl").parts[0].removesuffix(".py")]
-        for name in imports_of(path):
-            package, _, rest = name.partition(".")
-            assert package != "refrl" or LAYER[rest.split(".")[0]] <= level, (
-                f"{path} imports {name}"
-            )
-            assert level > 0 or package not in ("torch", "torchrl", "tensordict"), path
+GRAPH = {
+    module: {
+        name if name in MODULES else name.rpartition(".")[0]
+        for name in imports_of(path)
+        if name.partition(".")[0] == "refrl"
+    }
+    for module, path in MODULES.items()
+}
+
+
+def test_a_package_imports_only_those_below_it_and_utils_none():
+    for module in GRAPH.keys() - {"refrl"}:
+        ours = module.split(".")[1]
+        allowed = [ours] if ours == "utils" else LAYERS[: LAYERS.index(ours) + 1]
+        for other in GRAPH[module]:
+            assert other != "refrl" and other.split(".")[1] in allowed, f"{module} imports {other}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == MODULES.keys()
+
+
+def test_importing_a_package_needs_no_torch(tmp_path):
+    packages = [module for module, path in MODULES.items() if path.name == "__init__.py"]
+    code = f"import sys, {', '.join(packages)}; assert 'torch' not in sys.modules"
+    finish(launch("-c", code, cwd=tmp_path))
+
+
+def test_every_package_is_installed():
+    packages = {module for module, path in MODULES.items() if path.name == "__init__.py"}
+    assert packages <= set((ROOT / "setup.cfg").read_text(encoding="utf-8").split())
 
 
 @each_script()

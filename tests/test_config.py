@@ -7,8 +7,8 @@ import sys
 import pytest
 import torch
 
-from refrl import catalog
-from refrl.config.keys import flat, values_in
+from refrl.base import catalog
+from refrl.base.settings import flat, values_in
 from tests.harness import SCRIPTS, Script, compose, each_script
 
 BAD_INPUT = [

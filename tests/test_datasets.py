@@ -18,10 +18,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from refrl.datasets import demo, load_dataset, transitions
+from refrl.base.errors import InputError
+from refrl.datasets import demo, transitions
+from refrl.datasets.load import load_dataset
 from refrl.datasets.minari_writer import Episode, check_new_id, write_dataset
 from refrl.envs import build_single
-from refrl.errors import InputError
 
 pytestmark = pytest.mark.extras
 
@@ -243,7 +244,7 @@ def test_transitions_equal_a_plain_loop(tmp_path_factory, episodes, recorded, st
     options = f"env.frame_stack={stack}", f"reward.densify_discount={discount}"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transitions, "STACK_BLOCK", 5)
-        patch.setattr("refrl.densify.BLOCK", 4)
+        patch.setattr("refrl.datasets.densify.BLOCK", 4)
         steps = load(path, *NO_TASK, "reward.densify=true", *options).transitions
     after = steps["next"]
     parts = [steps["observation"], after["observation"], after["reward"], steps["is_init"]]

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from refrl.acting import acts_on_cpu_copy
-from refrl.config.keys import values_in
+from refrl.base.settings import values_in
+from refrl.envs.cpu_copy import acts_on_cpu_copy
 from tests.harness import compose, each_script, identical
 
 
@@ -47,7 +47,7 @@ def test_acting_on_a_copy_gives_the_same_run(
     def note_addresses(run, parts):
         addresses.add(tuple(value.data_ptr() for value in parts["agent"].state_dict().values()))
 
-    monkeypatch.setattr("refrl.collector.acts_on_cpu_copy", lambda *_: True)
+    monkeypatch.setattr("refrl.envs.collector.acts_on_cpu_copy", lambda *_: True)
     copied = train(script, *overrides, watch=note_addresses)
     assert copied.parts["collector"]._copy._copies
     assert identical(copied.state, plain.state)

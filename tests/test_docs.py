@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from refrl.cli import main
-from refrl.report import find_runs
-from refrl.report.findings import examine
+from refrl.tools.report import find_runs
+from refrl.tools.report.findings import examine
 from tests.conftest import ROOT
 from tests.harness import SCRIPTS, Script, each_script, identical
 

@@ -15,8 +15,8 @@ from torchrl.collectors import Collector
 from torchrl.envs import Compose, EnvBase, GymWrapper, InitTracker, SerialEnv, TransformedEnv
 
 import refrl
-from refrl.seeding import derive_seed
-from refrl.spaces import Actions
+from refrl.base.seeds import derive_seed
+from refrl.envs.spaces import Actions
 from tests import tasks
 from tests.harness import SCRIPTS, compose, each_script, identical
 

@@ -21,7 +21,7 @@ from torchrl.modules import IndependentNormal, QValueActor, TanhNormal
 from torchrl.objectives import value as estimators
 
 import refrl
-from refrl.accelerate import Accelerator
+from refrl.accelerate.function import Accelerator
 from tests.harness import SCRIPTS, compose
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")

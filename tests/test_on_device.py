@@ -10,8 +10,9 @@ import pytest
 import torch
 from torch import nn
 
-from refrl.accelerate import Accelerator, compiler
-from refrl.runtime import select_device
+from refrl.accelerate.backends import aot
+from refrl.accelerate.function import Accelerator
+from refrl.base.machine import select_device
 from tests import tasks
 from tests.harness import (
     SCRIPTS,
@@ -34,9 +35,7 @@ def replays(device, monkeypatch):
         return lambda *args: seen.append(1) or function(*args)
 
     if device == "cpu":
-        monkeypatch.setattr(
-            compiler, "_open", lambda path, open=compiler._open: counted(open(path))
-        )
+        monkeypatch.setattr(aot, "_open", lambda path, open=aot._open: counted(open(path)))
     else:
         graph = type(torch.cuda.CUDAGraph())
         monkeypatch.setattr(graph, "replay", counted(graph.replay))

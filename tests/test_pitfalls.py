@@ -7,8 +7,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from refrl.catalog import CONFIGS
-from refrl.config.keys import flat, values_in
+from refrl.base.catalog import CONFIGS
+from refrl.base.settings import flat, values_in
 from tests import tasks
 from tests.harness import (
     SCRIPTS,

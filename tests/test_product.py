@@ -8,11 +8,13 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from refrl.accelerate import Accelerator, compiler, product
+from refrl.accelerate.backends import aot
+from refrl.accelerate.capture.layout import flatten
+from refrl.accelerate.capture.trace import trace
 from refrl.accelerate.choice import can_run_own_product, choose_products
-from refrl.accelerate.layout import flatten
-from refrl.accelerate.routes import Products
-from refrl.accelerate.trace import trace
+from refrl.accelerate.function import Accelerator
+from refrl.accelerate.matmul import product
+from refrl.accelerate.matmul.routes import Products
 from tests.harness import compose
 
 needs_avx2 = pytest.mark.skipif(not can_run_own_product(), reason="needs Linux and AVX2")
@@ -115,12 +117,12 @@ def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, m
 def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
     monkeypatch.setattr(product, "FLAGS", ["--no-such-flag"])
-    monkeypatch.setattr(compiler, "has_product", functools.cache(product.has_product.__wrapped__))
+    monkeypatch.setattr(aot, "has_product", functools.cache(product.has_product.__wrapped__))
     product.load_product.cache_clear()
     inputs, leaves = tuple(torch.randn(2, 16, 16)), []
     graph = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}).graph
     for _ in range(2):
-        assert compiler._rerouted(graph, inputs, Products(own=True)) is graph
+        assert aot._rerouted(graph, inputs, Products(own=True)) is graph
     warnings = capsys.readouterr().err
     assert "no-such-flag" in warnings and warnings.count("Warning:") == 1
 

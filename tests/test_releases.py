@@ -13,9 +13,8 @@ from tests.conftest import ROOT
 from tests.harness import Outcome, Script
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
-UNBROKEN_RUNS_LAST_LAYER = [
-    -0.22706349, 0.04781583, -0.01989068, -0.32103133, 0.2325945, -0.15266877, 0.19164602, 0.04893335
-]  # fmt: skip
+UNBROKEN_RUNS_LAST_LAYER = [-0.22706349, 0.04781583, -0.01989068, -0.32103133]
+UNBROKEN_RUNS_LAST_LAYER += [0.2325945, -0.15266877, 0.19164602, 0.04893335]
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import yaml
 
-from refrl.errors import InputError
-from refrl.report import draw_curves, find_runs, write_report
-from refrl.report.findings import examine
-from refrl.report.published import METRICS, ORIGINS
-from refrl.report.statistics import estimate, interquartile_mean
-from refrl.report.tables import csv_files
+from refrl.base.errors import InputError
+from refrl.tools.report import draw_curves, find_runs, write_report
+from refrl.tools.report.findings import examine
+from refrl.tools.report.published import METRICS, ORIGINS
+from refrl.tools.report.statistics import estimate, interquartile_mean
+from refrl.tools.report.tables import csv_files
 
 pytestmark = pytest.mark.extras
 
@@ -300,7 +300,7 @@ def test_no_published_score_for_another_experiment(add, table, changes):
 
 
 def test_every_published_score_is_explained():
-    text = files("refrl.report").joinpath("published_scores.csv").read_text(encoding="utf-8")
+    text = files("refrl.tools.report").joinpath("published_scores.csv").read_text(encoding="utf-8")
     rows = list(csv.DictReader(text.splitlines()))
     assert {row["metric"] for row in rows} == set(METRICS)
     assert {row["source_kind"] for row in rows} == set(ORIGINS)
@@ -360,5 +360,5 @@ def test_bad_input_names_the_cause(add, tmp_path, monkeypatch):
 
 
 def test_import_needs_neither_torch_nor_matplotlib():
-    code = "import sys, refrl.report; assert not {'torch', 'matplotlib'} & set(sys.modules)"
+    code = "import sys, refrl.tools.report; assert not {'torch', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

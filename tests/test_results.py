@@ -5,7 +5,7 @@ import importlib
 
 import pytest
 
-from refrl.report.published import Published
+from refrl.tools.report.published import Published
 from tests.conftest import ROOT
 
 

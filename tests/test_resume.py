@@ -13,7 +13,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from refrl.checkpoint import Checkpoints
+from refrl.run.checkpoint import Checkpoints
 from tests.harness import (
     SCRIPTS,
     Outcome,
@@ -190,7 +190,7 @@ def test_a_save_waits_for_a_reader_on_windows(change, train, monkeypatch):
             raise PermissionError
         return original(path, *args, **kwargs)
 
-    monkeypatch.setattr("refrl.files.READER_SECONDS", 5)
+    monkeypatch.setattr("refrl.base.files.READER_SECONDS", 5)
     monkeypatch.setattr(Path, change, refuse_once)
     run = train(SAC, "env=pendulum", "checkpoint.interval=32", "checkpoint.keep=1")
     assert len(refused) >= 3 and run.summary["status"] == "finished"

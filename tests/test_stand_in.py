@@ -6,9 +6,10 @@ from collections import Counter
 import pytest
 import torch
 
-from refrl.accelerate import Accelerator, cuda_graph
-from refrl.errors import RunError
-from refrl.randomness import GlobalRandomness
+from refrl.accelerate.backends import cuda_graph
+from refrl.accelerate.function import Accelerator
+from refrl.base.errors import RunError
+from refrl.base.global_rng import GlobalRandomness
 from tests import tasks
 from tests.harness import SCRIPTS, each_script, each_script_and_action_kind, edited, identical
 from tests.stand_in import Graph, StandIn

@@ -13,8 +13,8 @@ import gymnasium
 import pytest
 import yaml
 
-from refrl import catalog
-from refrl.errors import Interrupted
+from refrl.base import catalog
+from refrl.base.errors import Interrupted
 from tests.conftest import ROOT
 from tests.harness import (
     SCRIPTS,

@@ -5,12 +5,12 @@ import sys
 import torch
 from omegaconf import DictConfig
 
-from refrl.accelerate.compiler import has_compiler
-from refrl.accelerate.product import INSTRUCTION_SETS
-from refrl.accelerate.routes import Products
-from refrl.config.keys import budget
-from refrl.errors import say
-from refrl.runtime import cpu_is_amd
+from refrl.accelerate.backends.aot import has_compiler
+from refrl.accelerate.matmul.product import INSTRUCTION_SETS
+from refrl.accelerate.matmul.routes import Products
+from refrl.base.errors import say
+from refrl.base.machine import cpu_is_amd
+from refrl.base.settings import budget
 
 # Rough costs on one core, in seconds.
 COMPILATION, SAVED_PER_UPDATE, SAVED_PER_ACTION = 50.0, 3e-3, 2e-4

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refrl.accelerate.compiler import Code, compile_trace
-from refrl.accelerate.cuda_graph import CudaGraph
-from refrl.accelerate.layout import Layout, NotCapturable, flatten
-from refrl.accelerate.no_waits import no_waits
-from refrl.accelerate.routes import Products
-from refrl.accelerate.rules import DECOMPOSITIONS
-from refrl.accelerate.trace import Trace, trace
-from refrl.accelerate.watch import Watch
-from refrl.batches import put
-from refrl.errors import RunError, say
+from refrl.accelerate.backends.aot import Code, compile_trace
+from refrl.accelerate.backends.cuda_graph import CudaGraph
+from refrl.accelerate.backends.rules import DECOMPOSITIONS
+from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten
+from refrl.accelerate.capture.no_waits import no_waits
+from refrl.accelerate.capture.trace import Trace, trace
+from refrl.accelerate.capture.watch import Watch
+from refrl.accelerate.matmul.routes import Products
+from refrl.base.errors import RunError, say
+from refrl.utils.batches import put
 
 MAX_GRAPHS = 4  # one for each set of shapes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace

@@ -4,9 +4,9 @@ import numpy as np
 from gymnasium import spaces
 from omegaconf import DictConfig
 
+from refrl.base.errors import InputError
 from refrl.datasets.columns import size_of
-from refrl.errors import InputError
-from refrl.spaces import Actions
+from refrl.envs.spaces import Actions
 
 ROUNDING = 1e-3  # how far past a bound an action may lie, as a share of half the range
 LIMIT = 1 - 1e-5  # a tanh policy gives the bound itself an infinite log-probability

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from refrl.base.errors import InputError, import_extra
 from refrl.datasets.columns import Header
-from refrl.errors import InputError, import_extra
 
 METADATA_CACHE_BYTES = 2**20
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from gymnasium import spaces
 
-from refrl.errors import InputError
-from refrl.spaces import Observations
+from refrl.base.errors import InputError
+from refrl.envs.spaces import Observations
 
 Header = tuple[tuple[int, ...], np.dtype]  # the shape and dtype of an array that is not read yet
 Layout = dict[str, spaces.Space]  # the parts of an observation in order, by the suffix of the key

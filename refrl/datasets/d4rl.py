@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from refrl.d4rl_scale import REFERENCE_SCORES
+from refrl.base.errors import InputError, nearest, say
 from refrl.datasets import columns
 from refrl.datasets.archives import Archive
+from refrl.datasets.d4rl_scale import REFERENCE_SCORES
 from refrl.datasets.episodes import Episodes
 from refrl.datasets.source import ReferenceScores, Source
-from refrl.errors import InputError, nearest, say
 
 SUFFIXES = (".hdf5", ".h5", ".npz")
 REQUIRED = ("observations", "actions", "rewards", "terminals")

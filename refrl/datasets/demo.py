@@ -12,11 +12,11 @@ import gymnasium as gym
 import numpy as np
 from filelock import FileLock
 
-from refrl import files
+from refrl.base import files
+from refrl.base.errors import InputError, say
+from refrl.base.seeds import derive_seed, make_generator
 from refrl.datasets.d4rl import open_file
 from refrl.datasets.source import Source, Task
-from refrl.errors import InputError, say
-from refrl.seeding import derive_seed, make_generator
 
 VERSION = 1  # part of the cached file's name: raise it whenever the data would change
 TRANSITIONS = 40_000

@@ -8,16 +8,16 @@ import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
 
-from refrl import envs
+from refrl.base.errors import InputError, nearest, say
+from refrl.base.seeds import make_generator
 from refrl.datasets import actions, columns, d4rl, demo, minari_reader, minari_store
+from refrl.datasets.densify import densify_in_place
 from refrl.datasets.episodes import Episodes
 from refrl.datasets.source import ReferenceScores, Source
 from refrl.datasets.task import settle_task, step_limit
 from refrl.datasets.transitions import to_transitions
-from refrl.densify import densify_in_place
-from refrl.errors import InputError, nearest, say
-from refrl.seeding import make_generator
-from refrl.spaces import Actions, Observations, Spaces
+from refrl.envs.build import probe_spaces
+from refrl.envs.spaces import Actions, Observations, Spaces
 
 
 @dataclass
@@ -130,7 +130,7 @@ def _open(name: str) -> Source:
 
 def _read_for_task(source: Source, env: DictConfig) -> tuple[Episodes, Spaces]:
     settle_task(env, source.task)
-    spaces = envs.probe_spaces(env)
+    spaces = probe_spaces(env)
     layout = columns.fit_layout(source.observation_space, spaces.observations.space)
     actions.check_stored_space(source.action_space, spaces.actions)
     return source.read(layout, step_limit(env)), spaces

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from refrl.base.errors import InputError, import_extra
 from refrl.datasets import columns
 from refrl.datasets.archives import hdf5_headers, open_hdf5, reading
 from refrl.datasets.episodes import Episodes
 from refrl.datasets.source import ReferenceScores, Source, Task
-from refrl.errors import InputError, import_extra
 
 METADATA = "metadata.json"
 MAIN_DATA = "main_data.hdf5"

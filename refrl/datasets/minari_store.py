@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from refrl.base.errors import InputError, import_extra, nearest, say
 from refrl.datasets.minari_reader import METADATA
-from refrl.errors import InputError, import_extra, nearest, say
 
 MINARI_ID = re.compile(r"(?:[-\w]{2,}/(?:[-\w]+/)*)?[-\w]+-v\d+")
 

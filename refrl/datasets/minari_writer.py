@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from refrl.base.errors import InputError
 from refrl.datasets.minari_reader import SETTINGS_KEY
 from refrl.datasets.minari_store import MINARI_ID, store_folder
-from refrl.errors import InputError
 
 
 class Episode(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium as gym
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from refrl.base.errors import InputError, say
 from refrl.datasets.source import Task
 from refrl.envs.build import split_wrapper
-from refrl.errors import InputError, say
 
 TRUSTED_WRAPPERS = {
     "ClipAction",

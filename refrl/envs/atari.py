@@ -5,11 +5,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from refrl.envs.build import Settings, blaming
-from refrl.envs.simulator import Episode, Step
-from refrl.errors import InputError, import_extra, nearest
-from refrl.seeding import derive_seed
-from refrl.spaces import Actions, Observations, Spaces
+from refrl.base.errors import InputError, import_extra, nearest
+from refrl.base.seeds import derive_seed
+from refrl.envs.interface import Episode, Settings, Step, blaming
+from refrl.envs.spaces import Actions, Observations, Spaces
 
 FRAME_SKIP = 4
 MAX_STEPS = 27_000  # 108,000 emulator frames: half an hour of play

@@ -13,10 +13,9 @@ from typing import Any
 import gymnasium
 from omegaconf import DictConfig, OmegaConf
 
-from refrl.errors import InputError, import_extra, nearest, say
-from refrl.spaces import Actions, Observations, Spaces
-
-Settings = Mapping[str, Any]
+from refrl.base.errors import InputError, import_extra, nearest, say
+from refrl.envs.interface import Settings, blaming
+from refrl.envs.spaces import Actions, Observations, Spaces
 
 
 def plain(settings: DictConfig | Settings) -> dict[str, Any]:
@@ -65,17 +64,6 @@ def probe_spaces(settings: DictConfig) -> Spaces:
     with build_single(values) as env:
         spaces = spaces_of(env, values)
     return spaces
-
-
-@contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Report a call with the wrong arguments as bad input; other errors keep their traceback."""
-    try:
-        yield
-    except TypeError as error:
-        if "argument" not in str(error):
-            raise
-        raise InputError(f"{culprit}: {str(error).split(' was raised from')[0]}") from error
 
 
 def _import(module: str, key: str) -> Any:

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from refrl.errors import InputError, import_extra, nearest
+from refrl.base.errors import InputError, import_extra, nearest
 
 
 class DeepMindControl(gymnasium.Env):

@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from refrl.catalog import preset_task_names
+from refrl.base.catalog import preset_task_names
+from refrl.base.errors import InputError
 from refrl.envs.build import plain, probe_spaces
-from refrl.envs.simulator import Episode, InProcess, Simulators
+from refrl.envs.interface import Episode, Recorded, Simulators
+from refrl.envs.simulator import InProcess
+from refrl.envs.spaces import Spaces
 from refrl.envs.workers import InWorkers
-from refrl.errors import InputError
-from refrl.spaces import Spaces
 
 if TYPE_CHECKING:
     from torchrl.data import TensorSpec
-
-    from refrl.datasets import Dataset
 
 
 class Env:
     """A task's specs, and its simulators if the run collects. `make_env` builds one."""
 
-    def __init__(self, cfg: DictConfig, dataset: Dataset | None) -> None:
+    def __init__(self, cfg: DictConfig, dataset: Recorded | None) -> None:
         self.settings, self.dataset = plain(cfg.env), dataset
         self.name, self.num_envs = self.settings["name"], self.settings["num_envs"]
         if self.settings["restore"] == "auto":  # any other environment may be real hardware
@@ -74,6 +73,6 @@ class Env:
             self.simulators = None
 
 
-def make_env(cfg: DictConfig, dataset: Dataset | None = None) -> Env:
+def make_env(cfg: DictConfig, dataset: Recorded | None = None) -> Env:
     """The task that `cfg.env` describes, or with `env.name=null` only the dataset's spaces."""
     return Env(cfg, dataset)

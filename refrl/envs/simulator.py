@@ -1,48 +1,16 @@
 """One environment that resets itself, keeps score and can return to the middle of an episode."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from refrl.envs.build import Settings, build_single, spaces_of
-from refrl.errors import InputError
-from refrl.seeding import derive_seed
-from refrl.spaces import Spaces
+from refrl.base.errors import InputError
+from refrl.base.seeds import derive_seed
+from refrl.envs.build import build_single, spaces_of
+from refrl.envs.interface import Episode, Settings, Step
 
 MAX_REPLAYED_STEPS = 100_000  # an episode that never ends must not fill the memory with actions
-
-
-class Episode(NamedTuple):
-    score: float
-    length: int
-    success: float | None = None
-
-
-class Step(NamedTuple):
-    observation: np.ndarray  # the true successor, also when the episode ends here
-    reward: float
-    terminated: bool
-    truncated: bool
-    restart: np.ndarray | None = None  # the next episode's first observation
-    episode: Episode | None = None
-
-
-class Simulators(Protocol):
-    """Several environments stepped together. Actions are in the environment's own terms."""
-
-    spaces: Spaces
-
-    def reset(self) -> Sequence[np.ndarray]: ...
-
-    def step(self, actions: np.ndarray) -> Sequence[Step]: ...
-
-    def state_dict(self) -> Any: ...
-
-    def restore(self, state: Any) -> Sequence[tuple[np.ndarray, bool]]:
-        """Each environment's observation, and whether it is the one that was saved."""
-
-    def close(self) -> None: ...
 
 
 def as_number(value: Any) -> float:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torchrl import data
 from torchrl.envs import EnvBase, step_mdp
 
-from refrl.errors import InputError
+from refrl.base.errors import InputError
 
 # What TorchRL's transforms and success flags add to the observation spec: not for the policy.
 BOOKKEEPING = {"step_count", "is_init", "episode_reward", "is_success"}

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from refrl.envs.build import Settings
-from refrl.envs.simulator import InProcess, Step
-from refrl.errors import InputError, RunError
-from refrl.seeding import derive_seed
-from refrl.signals import STOPPING
+from refrl.base.errors import InputError, RunError
+from refrl.base.seeds import derive_seed
+from refrl.base.signals import STOPPING
+from refrl.envs.interface import Settings, Step
+from refrl.envs.simulator import InProcess
 
 
 def _serve(pipe: Connection, settings: Settings, seed: int, indices: range) -> None:

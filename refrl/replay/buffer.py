@@ -10,18 +10,18 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torchrl.data import ReplayBuffer
 
-from refrl.batches import leaves_of, nest
-from refrl.config.keys import budget, offline_steps
-from refrl.densify import EpisodeHold
-from refrl.envs import Env
-from refrl.errors import InputError, say
+from refrl.base.errors import InputError, say
+from refrl.base.seeds import make_generator
+from refrl.base.settings import budget, offline_steps
+from refrl.base.transfer import Fields, fetch, send
+from refrl.envs.env import Env
+from refrl.envs.spaces import Spaces
+from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
 from refrl.replay.storage import Steps
-from refrl.seeding import make_generator
-from refrl.spaces import Spaces
-from refrl.transfer import Fields, fetch, send
+from refrl.utils.batches import leaves_of, nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
 MOST_AT_ONCE = 64  # samples that cross to a GPU in one copy

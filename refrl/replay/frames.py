@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refrl.base.transfer import fetch
+from refrl.envs.spaces import Observations
 from refrl.replay.memory import Memory, write_around
-from refrl.spaces import Observations
-from refrl.transfer import fetch
 
 
 class Frames:

@@ -13,7 +13,7 @@ import psutil
 import torch
 from omegaconf import DictConfig
 
-from refrl.errors import InputError, say
+from refrl.base.errors import InputError, say
 
 GPU_SHARE = 0.8  # of its free memory; the rest is for the update
 

@@ -8,10 +8,10 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import TensorStorage
 
-from refrl.batches import leaves_of, nest
+from refrl.base.transfer import Fields, fetch, send
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory, write_around
-from refrl.transfer import Fields, fetch, send
+from refrl.utils.batches import leaves_of, nest
 
 REWARD, DONE = ("next", "reward"), ("next", "done")
 OBSERVATIONS = ("observation", ("next", "observation"))

@@ -6,8 +6,8 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-from refrl.errors import RunError, say
-from refrl.files import cache_dir, write_text
+from refrl.base.errors import RunError, say
+from refrl.base.files import cache_dir, write_text
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from refrl.catalog import find_script
-from refrl.errors import RunError
+from refrl.base.catalog import find_script
+from refrl.base.errors import RunError
 
 from .install import python_of
 from .process import run_pinned

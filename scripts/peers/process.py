@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from refrl.errors import RunError
+from refrl.base.errors import RunError
 
 SCRIPTS = Path(__file__).resolve().parents[1]
 

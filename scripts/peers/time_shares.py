@@ -8,8 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from types import FrameType
 
-from refrl.catalog import load_script
-from refrl.run import Run
+from refrl.base.catalog import load_script
+from refrl.run.run import Run
 
 PARTS = ("Update", "Acting", "Simulator", "Collector", "Replay", "Guards", "Rest")
 
@@ -24,12 +24,12 @@ def part_of(frame: FrameType | None) -> str:
         return any(entry.startswith(prefixes) for entry in stack)
 
     if inside("refrl.accelerate.function:run_compiled"):
-        return "Acting" if inside("refrl.collector") else "Update"
+        return "Acting" if inside("refrl.envs.collector") else "Update"
     if inside("refrl.accelerate"):
         return "Guards"
     if inside("gymnasium", "ale_py"):
         return "Simulator"
-    if inside("refrl.collector"):
+    if inside("refrl.envs.collector"):
         return "Collector"
     return "Replay" if inside("refrl.replay") else "Rest"
 

@@ -1,0 +1,1 @@
+"""Runs a recorded graph: compiled for the CPU, or as a CUDA graph."""

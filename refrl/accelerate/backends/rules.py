@@ -1,0 +1,64 @@
+"""Operations that the compiler lacks or reaches slowly, written another way."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refrl.accelerate.capture.layout import NotCapturable
+
+aten = torch.ops.aten
+
+
+def adam_step(
+    params: list[Tensor],
+    grads: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    maxima: list[Tensor],
+    steps: list[Tensor],
+    *,
+    decoupled: bool,
+    lr: Tensor | float,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    amsgrad: bool,
+    maximize: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    """Fused Adam and AdamW have no compiler rule, so here they are in operations that fuse."""
+    if grad_scale is not None or found_inf is not None:
+        raise NotCapturable("it uses a gradient scaler")
+    for i, (param, mean, square) in enumerate(zip(params, means, squares, strict=True)):
+        grad = -grads[i] if maximize else grads[i]
+        if weight_decay and decoupled:
+            param.mul_(1 - lr * weight_decay)
+        elif weight_decay:
+            grad = grad + weight_decay * param
+        mean.copy_(mean + (1 - beta1) * (grad - mean))
+        square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+        if amsgrad:
+            square = maxima[i].copy_(torch.maximum(maxima[i], square))
+        # Stacked, so that the powers are computed once and not again for every element.
+        if i == 0:
+            count = torch.stack(steps).double()
+            corrections = torch.cat([lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]).float()
+        param.sub_(corrections[i] * mean / (square.sqrt() * corrections[len(steps) + i] + eps))
+
+
+def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
+    return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten._fused_adam_.default: partial(adam_step, decoupled=False),
+    aten._fused_adam_.tensor_lr: partial(adam_step, decoupled=False),
+    aten._fused_adamw_.default: partial(adam_step, decoupled=True),
+    aten._fused_adamw_.tensor_lr: partial(adam_step, decoupled=True),
+    aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
+}

@@ -1,0 +1,1 @@
+"""Records a graph, and refuses whatever a graph would freeze."""

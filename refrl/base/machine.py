@@ -1,0 +1,67 @@
+"""The machine a run is on: its device, processor, compiler and allocator."""
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
+
+import torch
+
+from refrl.base.errors import InputError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def select_device(name: str) -> torch.device:
+    """`auto` never picks mps: networks of this size run faster on Apple's CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda":
+        if (device.index or 0) >= (found := torch.cuda.device_count()):
+            raise InputError(f"device={name}: torch finds {found} CUDA devices. Use device=cpu.")
+        torch.cuda.set_device(device.index or 0)  # whose generator is the one that is saved
+        # By default cuDNN rounds float32 to TF32's 10 bits, and adds in an order that varies.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device=mps: torch finds no Apple GPU. Use device=cpu.")
+    return device
+
+
+@functools.cache
+def _cpu_info() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    first_core = path.read_text(encoding="utf-8").split("\n\n")[0] if path.exists() else ""
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def cpu_name() -> str:
+    name = _cpu_info().get("model name") or platform.processor() or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def cpu_identity() -> str:
+    """Equal on two machines only if code built for one runs on the other."""
+    flags = _cpu_info().get("flags") or _cpu_info().get("Features") or platform.node()
+    return f"{platform.system()} {platform.libc_ver()} {cpu_name()} {flags}"
+
+
+def cpu_is_amd() -> bool:
+    return "AuthenticAMD" in (_cpu_info().get("vendor_id") or platform.processor())
+
+
+def cxx_compiler() -> str:
+    """The one that Inductor calls."""
+    return os.environ.get("CXX", {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++"))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every update then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # its limit; replay's arrays stay mapped
+        mallopt(M_TRIM_THRESHOLD, 512 << 20)

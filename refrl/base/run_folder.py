@@ -1,0 +1,159 @@
+"""A run's folder: its lock, its summary and the record of what ran. Needs no torch."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import platform
+import subprocess
+import uuid
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from refrl.base.errors import InputError
+from refrl.base.files import replacing, write_text
+
+FORMAT = 1
+PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
+
+
+def refuse_newer_format(content: dict[str, Any], path: Path) -> None:
+    if content["format"] > FORMAT:
+        raise InputError(f"{path} has format {content['format']}, from a newer refrl. Upgrade.")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of the run's JSON files, in a format that this release understands."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        refuse_newer_format(content, path)
+    except FileNotFoundError:
+        raise InputError(f"{path.parent} is not a run folder: it has no {path.name}.") from None
+    except (KeyError, TypeError):
+        raise InputError(f"{path} was not written by refrl.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    return content
+
+
+def read_config(folder: Path) -> DictConfig:
+    try:
+        return DictConfig(yaml.safe_load((folder / "config.yaml").read_bytes()))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{folder / 'config.yaml'} cannot be read: {error}") from error
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--exclude=*"]
+    try:
+        return (
+            subprocess.run(command, capture_output=True, timeout=10).stdout.decode().strip() or None
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+
+
+class RunFolder:
+    """Locked while it is open. The system drops the lock of a process that dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.summary: dict[str, Any] = {}
+        self.is_new = True
+        self._copies: list[str] = []
+        self._lock = filelock.FileLock(path / ".lock", timeout=0)
+
+    def __enter__(self) -> "RunFolder":
+        has_summary = (self.path / "summary.json").exists()
+        taken = [name for name in ("config.yaml", "metrics.csv") if (self.path / name).exists()]
+        if taken and not has_summary:
+            raise InputError(
+                f"{self.path} holds a {taken[0]} but is not a run. Choose another hydra.run.dir."
+            )
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{self.path} is in use by a run that is still going.") from None
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written: {error}") from error
+        try:
+            if (self.path / "summary.json").exists():
+                self.summary = read_json(self.path / "summary.json")
+            self.is_new = not (self.path / "config.yaml").exists()
+            # With no steps, a kill came between the two files, and nothing is lost.
+            if self.is_new and self.summary.get("step"):
+                raise InputError(f"{self.path} holds a run that has lost its config.yaml.")
+        except InputError:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+        if {file.name for file in self.path.iterdir()} <= {".lock"}:
+            with contextlib.suppress(OSError):
+                (self.path / ".lock").unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def create(self, cfg: DictConfig, script: Path, choices: dict[str, Any]) -> None:
+        self.summary = {"format": FORMAT, "status": "running", "id": uuid.uuid4().hex[:12]}
+        self.summary.update(
+            algorithm=script.stem,
+            env=cfg.env.name,
+            dataset=cfg.get("dataset"),
+            seed=cfg.seed,
+            step=0,
+            frames=0,
+            updates=0,
+            eval_return_mean=None,
+            eval_return_std=None,
+            seconds=0.0,
+            compiled=False,
+            choices=choices,
+            script=script.name,
+            script_sha256=[],
+            versions=_versions(),
+            commit=_commit(script.parent),
+        )
+        try:
+            self.record(cfg, script)
+        except OSError as error:
+            self.discard()
+            raise InputError(f"{self.path} cannot be written: {error}") from error
+
+    def discard(self) -> None:
+        """Take back `create`, so that the corrected command finds the folder free."""
+        for name in ("config.yaml", *self._copies, "summary.json"):
+            (self.path / name).unlink(missing_ok=True)
+
+    def record(self, cfg: DictConfig, script: Path) -> None:
+        """Keep the config, and every version of the script that has run here."""
+        digest, known = script_digest(script), self.summary["script_sha256"]
+        if digest not in known:
+            copy = self.path / (f"{script.stem}.{len(known)}.py" if known else script.name)
+            if not copy.exists():
+                with replacing(copy) as file:
+                    file.write(script.read_bytes())
+                self._copies.append(copy.name)
+            self.update(script_sha256=[*known, digest])
+        write_text(self.path / "config.yaml", OmegaConf.to_yaml(cfg))
+
+    def update(self, **fields: Any) -> None:
+        self.summary.update(fields)
+        write_text(self.path / "summary.json", json.dumps(self.summary, indent=2) + "\n")
+
+
+def script_digest(script: Path) -> str:
+    return hashlib.sha256(script.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

@@ -1,0 +1,62 @@
+"""Turns Ctrl-C, SIGTERM and a scheduler's warning into a request that the run can honour."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from refrl.base.errors import Interrupted
+
+REQUEUE = getattr(signal, "SIGUSR2", None)  # how submitit announces a time-out or a pre-emption
+BREAK = getattr(signal, "SIGBREAK", None)  # Windows' Ctrl-Break
+STOPPING = [number for number in (signal.SIGINT, signal.SIGTERM, REQUEUE, BREAK) if number]
+SAME_PRESS_SECONDS = 1.0  # a launcher passes on a Ctrl-C that its jobs have received as well
+
+
+class StopSignals:
+    def __init__(self) -> None:
+        self.stop: int | None = None  # the signal that asked
+        self.save = False
+        self._asked_at = 0.0
+        self.at_once = False  # whether there is nothing to save, so a signal need not wait
+        self._previous: dict[int, Any] = {}
+        self._submitit_executor = os.environ.get("SUBMITIT_EXECUTOR")
+
+    def __enter__(self) -> "StopSignals":
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._handle) for number in STOPPING}
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self._submitit_executor and REQUEUE and self.stop == REQUEUE:
+            signal.raise_signal(REQUEUE)  # the run is saved and unlocked: let submitit requeue it
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGTERM and self._submitit_executor == "slurm":
+            self.save = True  # submitit expects the job to go on until it is requeued or killed
+            return
+        if self.stop is None:
+            self.stop, self._asked_at = number, time.monotonic()
+        insisting = (
+            number == signal.SIGINT and time.monotonic() - self._asked_at > SAME_PRESS_SECONDS
+        )
+        if self.at_once or insisting:
+            self.at_once = False
+            raise Interrupted
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """For long work that changes no state: a signal ends it at once."""
+        if self.stop is not None:
+            raise Interrupted
+        was, self.at_once = self.at_once, True
+        try:
+            yield
+        finally:
+            self.at_once = was

@@ -1,1 +1,0 @@
-"""What surrounds Hydra: reading the command line, checking values, continuing a saved config."""

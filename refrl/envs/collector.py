@@ -1,0 +1,172 @@
+"""Steps the environments with a policy, into preallocated arrays."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from tensordict import TensorDict
+
+from refrl.accelerate.function import bound
+from refrl.base.errors import Diverged, say
+from refrl.base.seeds import make_generator
+from refrl.base.transfer import Fields, fetch, send
+from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
+from refrl.envs.env import Env
+from refrl.utils.batches import as_batch, leaves_of, nest
+
+Policy = Callable[..., torch.Tensor | dict[str, torch.Tensor]]
+FLOAT32_MAX = 3.4e38
+
+
+def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    return dict(zip(arrays, map(torch.from_numpy, arrays.values()), strict=True))
+
+
+def _finiteness_test(size: int) -> Callable[[np.ndarray], bool]:
+    """One dot product, at a quarter of the cost of `np.isfinite(x).all()`."""
+    small = np.full(size, 1e-6, np.float32)  # so that finite values cannot overflow
+    return lambda values: math.isfinite(small.dot(values.ravel()))
+
+
+class Collector:
+    """Yields batches of shape [env, time] in TorchRL's layout until the budget is spent."""
+
+    def __init__(self, env: Env, policy: Policy, cfg: DictConfig) -> None:
+        self.frames = 0
+        self._env, self._policy, self._device = env, policy, torch.device(cfg.device)
+        self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
+        self._random_frames = cfg.collector.get("init_random_frames", 0)
+        self._generator = make_generator(cfg.seed, "random actions")
+        self._started = False
+
+        observations, actions, count = env.spaces.observations, env.spaces.actions, env.num_envs
+        self._observation: np.ndarray = np.zeros((count, *observations.shape), observations.dtype)
+        self._is_init = np.ones((count, 1), bool)
+        on_copy = acts_on_cpu_copy(cfg, policy, observations.is_image)
+        self._copy = CpuCopy(policy) if on_copy else None
+        self._inputs = [torch.from_numpy(self._observation)]
+        if "is_init" in inspect.signature(policy).parameters:
+            self._inputs.append(torch.from_numpy(self._is_init))
+        self._sent: Fields = {}  # the next inputs, if they are on the device already
+        self._observation_ok = self._actions_ok = lambda _: True
+        if not observations.is_image:
+            self._observation_ok = _finiteness_test(observations.shape[0])
+        if actions.is_continuous:
+            self._actions_ok = _finiteness_test(count * actions.shape[0])
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        while self.frames < self._total:
+            frames = min(self._per_batch, self._total - self.frames)
+            with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
+                steps = self._collect(math.ceil(frames / self._env.num_envs))
+            yield steps if self._device.type == "cpu" else self._to_device(steps)
+
+    def _to_device(self, steps: TensorDict) -> TensorDict:
+        """The policy's next inputs travel with the batch, which saves a copy."""
+        fields, self._sent = send([leaves_of(steps), dict(enumerate(self._inputs))], self._device)
+        return nest(fields, steps.shape)
+
+    def _bind_policy(self) -> Callable[[], Any]:
+        if self._device.type != "cpu" and not self._copy:
+            return self._act_on_device
+        return bound(self._policy, *self._inputs)
+
+    def _act_on_device(self) -> Fields:
+        inputs, self._sent = (
+            self._sent or send([dict(enumerate(self._inputs))], self._device)[0],
+            {},
+        )
+        outputs = self._policy(*inputs.values())
+        return fetch(outputs if isinstance(outputs, dict) else {"action": outputs})
+
+    def _collect(self, length: int) -> TensorDict:
+        simulators, actions = self._env.simulators, self._env.spaces.actions
+        assert simulators is not None
+        if not self._started:
+            for i, first in enumerate(simulators.reset()):
+                self._begin_episode(i, first)
+            self._started = True
+        current, starting, observation_ok = self._observation, self._is_init, self._observation_ok
+        shape = (len(current), length)
+        observation = np.empty(shape + current.shape[1:], current.dtype)
+        successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
+        is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
+        chosen: dict[str, np.ndarray] = {}
+        act, any_starting = self._bind_policy(), True
+
+        for t in range(length):
+            observation[:, t], outputs = current, act()
+            for key, tensor in outputs.items() if type(outputs) is dict else [("action", outputs)]:
+                value = tensor.numpy(force=tensor.requires_grad)
+                if t == 0:
+                    chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
+                chosen[key][:, t] = value
+            if any_starting:
+                is_init[:, t], starting[:], any_starting = starting, False, False
+            action = chosen["action"][:, t]
+            if self.frames < self._random_frames:
+                action[...] = actions.sample(self._generator, len(current))
+            if not self._actions_ok(action):
+                raise Diverged(f"the policy's action is not finite at frame {self.frames + 1}")
+
+            for i, step in enumerate(simulators.step(actions.decode(action))):
+                self.frames += 1
+                if not (observation_ok(step.observation) and abs(step.reward) < FLOAT32_MAX):
+                    culprit = "observation" if abs(step.reward) < FLOAT32_MAX else "reward"
+                    raise Diverged(f"the {culprit} is not finite at frame {self.frames}")
+                current[i] = successor[i, t] = step.observation
+                reward[i, t, 0] = step.reward
+                if step.restart is not None:
+                    terminated[i, t], truncated[i, t] = step.terminated, step.truncated
+                    any_starting = True
+                    self._begin_episode(i, step.restart)
+                    self._env.finished += [step.episode] if step.episode else []
+
+        outcome = {"observation": successor, "reward": reward, "done": terminated | truncated}
+        outcome |= {"terminated": terminated, "truncated": truncated}
+        fields = _tensors(chosen | {"observation": observation, "is_init": is_init})
+        return as_batch(fields | {"next": as_batch(_tensors(outcome), shape)}, shape)
+
+    def _begin_episode(self, index: int, observation: np.ndarray) -> None:
+        if not self._observation_ok(observation):
+            raise Diverged(f"the observation from reset() is not finite at frame {self.frames}")
+        self._observation[index], self._is_init[index] = observation, True
+
+    def state_dict(self) -> dict[str, Any]:
+        simulators = self._env.simulators if self._started else None
+        return {
+            "frames": self.frames,
+            "generator": self._generator.bit_generator.state,
+            "is_init": self._is_init.copy(),
+            "simulators": simulators and simulators.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.frames, self._sent = state["frames"], {}
+        self._generator.bit_generator.state = state["generator"]
+        if state["simulators"] is None or self._env.simulators is None:
+            return
+        observations, exact = zip(*self._env.simulators.restore(state["simulators"]), strict=True)
+        self._observation[:] = observations
+        self._is_init[:] = state["is_init"] | ~np.array(exact)[:, None]
+        self._started = True
+        if not all(exact):
+            settings = self._env.settings
+            offer = not settings["restore"] and settings["library"] != "ale"
+            say(
+                "The episode in progress was not restored, so a new episode begins."
+                + (" A run started with env.restore=true replays its actions." if offer else "")
+            )
+
+
+def make_collector(env: Env, policy: Policy, cfg: DictConfig) -> Collector:
+    """`policy(observation)` returns the action, or a dict of `action` and other fields to store.
+
+    A policy with a parameter named `is_init` is also told which environments have just reset.
+    """
+    return Collector(env, policy, cfg)

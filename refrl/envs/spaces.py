@@ -1,0 +1,209 @@
+"""Translation between an environment's spaces and the tensors that an agent sees.
+
+An agent sees a flat float32 vector or a channels-first uint8 image. It acts with an index from 0,
+or with a flat vector in which every bounded dimension spans -1 to 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from refrl.base.errors import InputError
+
+if TYPE_CHECKING:
+    from torchrl.data import TensorSpec
+
+MIN_IMAGE_SIDE = 7
+HUGE = 1e30  # many environments write float32's maximum where they mean "no bound"
+
+
+def _leaves(space: spaces.Space) -> list[spaces.Space]:
+    if isinstance(space, spaces.Dict):
+        return [leaf for part in space.values() for leaf in _leaves(part)]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for part in space for leaf in _leaves(part)]
+    return [space]
+
+
+def _is_image(space: spaces.Space) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    shape = space.shape
+    if space.dtype == np.uint8 and len(shape) == 2:
+        return min(shape) >= MIN_IMAGE_SIDE and space.high.max() == 255
+    if len(shape) != 3:
+        return False
+    channels, sides = (shape[2], shape[:2]) if shape[2] < shape[0] else (shape[0], shape[1:])
+    if space.dtype == np.uint8:
+        return min(sides) >= MIN_IMAGE_SIDE
+    return min(sides) >= 32 and channels <= 4
+
+
+class Observations:
+    """Turns an environment's observation into a frame; `stack` frames make an agent's input."""
+
+    def __init__(self, space: spaces.Space, stack: int = 1) -> None:
+        self.space, self.stack = space, stack
+        self.is_image = _is_image(space)
+        self.channels_last = False
+        self._is_box = isinstance(space, spaces.Box)
+        self._check()
+        self.dtype: type = np.uint8 if self.is_image else np.float32
+        shape = space.shape or ()
+        if not self.is_image:
+            shape = (spaces.flatdim(space),)
+        elif len(shape) == 2:
+            shape = (1, *shape)
+        elif shape[2] < shape[0]:
+            self.channels_last, shape = True, (shape[2], shape[0], shape[1])
+        self.frame_shape = shape
+        self.shape = (stack * shape[0], *shape[1:])
+
+    def _check(self) -> None:
+        space = self.space
+        if self.is_image and space.dtype != np.uint8:
+            raise InputError(
+                f"The observation is an image of {space.dtype}, shape {space.shape}; images must "
+                "be uint8. Convert it in a wrapper (env.wrappers), or flatten it on purpose with "
+                "gymnasium.wrappers.FlattenObservation."
+            )
+        if not self.is_image and any(map(_is_image, _leaves(space))):
+            raise InputError(
+                f"The observation has an image inside a {type(space).__name__}, which is not "
+                "supported. Use a wrapper (env.wrappers) that returns the image alone or drops it."
+            )
+        if not space.is_np_flattenable or any(
+            isinstance(leaf, spaces.Text) for leaf in _leaves(space)
+        ):
+            raise InputError(
+                f"The observation space {space} is not made of numbers of a fixed count. "
+                "Convert it in a wrapper (env.wrappers)."
+            )
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """A fresh array: environments may reuse theirs."""
+        if self.channels_last:
+            return np.array(np.moveaxis(observation, -1, 0), np.uint8, order="C")
+        if not self._is_box:
+            observation = spaces.flatten(self.space, observation)
+        return np.array(observation, self.dtype).reshape(self.frame_shape)
+
+    def begin(self, frame: np.ndarray) -> np.ndarray:
+        """An episode's first stack: its first frame, repeated."""
+        return frame if self.stack == 1 else np.concatenate([frame] * self.stack)
+
+    def push(self, stacked: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        """The next stack, oldest frame first."""
+        return frame if self.stack == 1 else np.concatenate([stacked[len(frame) :], frame])
+
+
+class Actions:
+    """Turns an agent's actions into an environment's, and back. Both take a batch."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.is_continuous = isinstance(space, spaces.Box)
+        self.shape: tuple[int, ...]
+        if isinstance(space, spaces.Box):
+            self._init_box(space)
+        elif isinstance(space, spaces.Discrete):
+            self.shape, self.counts, self.start = (), np.array(space.n), np.array(space.start)
+        elif isinstance(space, spaces.MultiDiscrete):
+            self.counts, self.start = space.nvec.ravel(), space.start.ravel()
+            self.shape = self.counts.shape
+        elif isinstance(space, spaces.MultiBinary):
+            self.shape = (spaces.flatdim(space),)
+            self.counts, self.start = np.full(self.shape, 2), np.zeros(self.shape, np.int64)
+        else:
+            raise InputError(
+                f"The action space {space} is not supported. Use a wrapper (env.wrappers) that "
+                "offers Box, Discrete, MultiDiscrete or MultiBinary actions."
+            )
+        self.dtype: type = np.float32 if self.is_continuous else np.int64
+        self._batch_shape = (-1, *(space.shape or ()))
+        self._shifts = not self.is_continuous and bool(self.start.any())
+
+    def _init_box(self, space: spaces.Box) -> None:
+        self.low: np.ndarray = space.low.ravel()
+        self.high: np.ndarray = space.high.ravel()
+        self.shape = self.low.shape
+        # Broadcasting would triple the cost of clipping one environment's action.
+        self._low_row, self._high_row = self.low[None], self.high[None]
+        low, high = self.low.astype(np.float64), self.high.astype(np.float64)
+        self.bounded = (low > -HUGE) & (high < HUGE)
+        low, high = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
+        precision = np.float32 if space.dtype == np.float32 else np.float64
+        self.center: np.ndarray = ((high + low) / 2).astype(precision)
+        self.scale: np.ndarray = ((high - low) / 2).astype(precision)
+        self._rescales = bool((self.scale != 1).any() or self.center.any())
+        self.rounds = not np.issubdtype(self.low.dtype, np.floating)
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        if self.is_continuous:
+            if self._rescales:
+                actions = actions * self.scale + self.center
+            if self.rounds:
+                actions = actions.round()
+            # Clip last, against the bounds in their own dtype, so that rounding cannot pass them.
+            actions = np.minimum(np.maximum(actions, self._low_row), self._high_row)
+        else:
+            actions = actions + self.start if self._shifts else actions.copy()
+        return actions.astype(self.space.dtype, copy=False).reshape(self._batch_shape)
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        actions = actions.reshape(len(actions), *self.shape)
+        if not self.is_continuous:
+            return (actions - self.start).astype(np.int64)
+        scale = np.where(self.scale > 0, self.scale, 1)
+        return ((actions - self.center) / scale).astype(np.float32, copy=False)
+
+    def sample(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """Uniform random actions, in the agent's terms."""
+        if self.is_continuous:
+            return generator.uniform(-1, 1, (count, *self.shape)).astype(np.float32)
+        return generator.integers(self.counts, size=(count, *self.shape))
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """Both sides of a task."""
+
+    observations: Observations
+    actions: Actions
+
+    def traits(self) -> dict[str, str]:
+        """What an algorithm may be unable to handle here, each with its description."""
+        actions, found = self.actions, {}
+        if actions.is_continuous:
+            found["continuous"] = f"continuous actions, {actions.space}"
+            if not actions.bounded.all():
+                found["unbounded"] = f"unbounded actions, {actions.space}"
+        elif actions.shape:
+            found["multi_discrete"] = f"multi-discrete actions, {actions.space}"
+        else:
+            found["discrete"] = f"discrete actions, {actions.space}"
+        if self.observations.is_image:
+            found["images"] = f"image observations of shape {self.observations.space.shape}"
+        return found
+
+    def observation_spec(self) -> TensorSpec:
+        import torch  # late, so that worker processes start without it
+        from torchrl.data import Bounded, Unbounded
+
+        shape = self.observations.shape
+        return Bounded(0, 255, shape, dtype=torch.uint8) if len(shape) == 3 else Unbounded(shape)
+
+    def action_spec(self) -> TensorSpec:
+        from torchrl.data import Bounded, Categorical, MultiCategorical, Unbounded
+
+        actions = self.actions
+        if actions.is_continuous:
+            bounded = actions.bounded.all()
+            return Bounded(-1, 1, actions.shape) if bounded else Unbounded(actions.shape)
+        if actions.shape:
+            return MultiCategorical(actions.counts.tolist(), remove_singleton=False)
+        return Categorical(int(actions.counts))

@@ -1,0 +1,84 @@
+"""The decorator that makes a training function a command."""
+
+import functools
+import os
+import re
+import secrets
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
+
+import hydra
+import yaml
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigSource
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from refrl.base.errors import InputError
+from refrl.launch.explain import explain
+from refrl.launch.job import Job, Train
+from refrl.launch.messages import exit_status
+from refrl.launch.overrides import asks_for_sweep, quote, rewrite
+from refrl.launch.sweep import sweeping
+
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError)
+
+
+def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
+    """`hydra.main` for `train(cfg, run)`, with checked input, a run folder, resume and exit status.
+
+    The config is the file of that name beside the script. The decorated function reads the
+    command line, or takes the same arguments as a list.
+    """
+
+    def decorate(train: Train) -> Callable[..., None]:
+        script = Path(train.__code__.co_filename).resolve()
+
+        @functools.wraps(train)
+        def command(arguments: Sequence[str] | None = None) -> None:
+            job = Job(train, script, script.with_name(f"{config_name}.yaml"), Path.cwd())
+            given = list(sys.argv[1:] if arguments is None else arguments)
+            if status := exit_status(lambda: _launch(job, given)):
+                raise SystemExit(status)
+
+        return command
+
+    return decorate
+
+
+def _read_header(text: str) -> dict[str, str | None]:
+    """Hydra's own misses `# @package` after a comment, a `---` or Windows' byte-order mark."""
+    found = re.search(r"^\ufeff?[ \t]*#\s*@package[ \t]+(\S+)", text, re.MULTILINE)
+    return {"package": found[1] if found else None}
+
+
+def _launch(job: Job, arguments: list[str]) -> None:
+    def task(cfg: DictConfig) -> None:
+        job(cfg)
+
+    name = job.config_file.stem
+    flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    overrides = [argument for argument in rewrite(arguments, name) if argument not in flags]
+    # Hydra wants the overrides in one piece, so other flags and their values go last.
+    overrides.sort(key=lambda word: word.startswith("-") or not re.search("=|^~", word))
+    argv = [str(job.script), *flags, f"hydra.job.name={quote(job.script.stem)}", *overrides]
+    # The suffix keeps apart two launches in one second.
+    launch_id = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+    OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
+    on_slurm = "hydra/launcher=submitit_slurm" in arguments
+    with (
+        sweeping(on_slurm) if asks_for_sweep(arguments) else nullcontext(),
+        mock.patch.object(sys, "argv", argv),
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra then raises instead of exiting
+        mock.patch.object(ConfigSource, "_get_header_dict", staticmethod(_read_header)),
+    ):
+        try:
+            hydra.main(str(job.config_file.parent), name, version_base="1.3")(task)()
+        except CONFIG_ERRORS as error:
+            raise explain(error, job.config_file) from error
+        except OSError as error:  # Hydra makes the folder before the job begins
+            raise InputError(f"The run cannot start: {error}") from error

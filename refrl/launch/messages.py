@@ -1,0 +1,85 @@
+"""What the user reads at the end of a command: errors, the result, and commands to run next."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refrl.base.errors import InputError, Interrupted, RunError, say
+
+if TYPE_CHECKING:
+    from refrl.base.run_folder import RunFolder
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+class Reported(Exception):
+    """A job has failed and said why. Its only argument is the exit status."""
+
+
+def report(error: InputError | RunError) -> int:
+    """Print the error, and return its exit status."""
+    print(f"Error: {error}", file=sys.stderr)
+    return BAD_INPUT if isinstance(error, InputError) else FAILED
+
+
+def escape_unprintable() -> None:
+    """A console may be unable to print a path's accents."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    escape_unprintable()
+    try:
+        command()
+    except Reported as reported:
+        return reported.args[0]
+    except (InputError, RunError) as error:
+        return report(error)
+    except (Interrupted, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `refrl list | head -1`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    return 0
+
+
+def print_result(folder: "RunFolder", scores: dict[str, float]) -> None:
+    summary, path = folder.summary, short(folder.path)
+    if summary["eval_return_mean"] is not None:
+        mean, std = summary["eval_return_mean"], summary["eval_return_std"]
+        print(f"Score: {mean:.1f} +- {std:.1f} over {summary['eval_episodes']} episodes")
+    for name, value in scores.items():
+        if name.startswith("held_out/") or name.endswith(("normalized_score", "success_rate")):
+            print(f"{name}: {value:.4g}")
+    if not summary["updates"]:
+        say("Warning: the run ended before its first update, so nothing was learned.")
+    print(f"Run folder: {path}")
+    if summary["env"]:
+        print(f"Next: {shell(*program('refrl'), 'eval', path, '--video', 'agent.mp4')}")
+    sys.stdout.flush()
+
+
+def short(path: Path | str) -> str:
+    """Relative to the working directory, if it is inside."""
+    path = Path(path).absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def shell(*words: str) -> str:
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def program(name: str) -> list[str]:
+    """How to call this environment's `python` or `refrl`, whether or not it is activated."""
+    here = shutil.which(name, path=os.path.dirname(sys.executable))
+    if here is None:
+        return [short(sys.executable)] + ([] if name == "python" else ["-m", name])
+    return [name if shutil.which(name) == here else short(here)]

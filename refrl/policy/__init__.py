@@ -1,0 +1,1 @@
+"""A trained policy: exporting it, and playing episodes with it."""

@@ -1,0 +1,155 @@
+"""The trained policy as a file that needs only torch, and the description that goes with it."""
+
+import copy
+import json
+import logging
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from refrl.base.errors import InputError
+from refrl.base.files import replacing, write_text
+from refrl.base.run_folder import FORMAT, read_json
+from refrl.envs.spaces import Observations, Spaces
+
+
+class Deployed(nn.Module):
+    """Raw observations to actions that the environment accepts: `Actions.decode`, in torch."""
+
+    def __init__(self, policy: nn.Module, spaces: Spaces) -> None:
+        super().__init__()
+        self.policy, self._actions = policy, spaces.actions
+        self._channels_last = spaces.observations.channels_last
+        self._dtype = torch.from_numpy(np.empty(0, spaces.actions.space.dtype)).dtype
+        names = ("scale", "center", "low", "high") if spaces.actions.is_continuous else ("start",)
+        for name in names:
+            self.register_buffer(name, torch.tensor(getattr(spaces.actions, name)))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        action = self.policy(
+            observation.permute(0, 3, 1, 2) if self._channels_last else observation
+        )
+        if self._actions.is_continuous:
+            action = action * self.scale + self.center
+            action = (action.round() if self._actions.rounds else action).clamp(self.low, self.high)
+        else:
+            action = action + self.start
+        return action.to(self._dtype).reshape(-1, *(self._actions.space.shape or ()))
+
+
+def as_policy_input(observations: Observations, stacked: np.ndarray) -> Tensor:
+    """A batch of one, with an image's channels back where the environment has them."""
+    batch = torch.from_numpy(stacked)[None]
+    return batch.permute(0, 2, 3, 1) if observations.channels_last else batch
+
+
+def _blank_input(observations: Observations) -> Tensor:
+    return as_policy_input(observations, np.zeros(observations.shape, observations.dtype))
+
+
+def shapes_of(spaces: Spaces) -> dict[str, list[int]]:
+    """Of the exported policy's input and output, without the batch dimension."""
+    one = _blank_input(spaces.observations)
+    return {"input": list(one.shape[1:]), "output": list(spaces.actions.space.shape or ())}
+
+
+class PolicyFile:
+    """Writes `policy.pt2` and `policy.json` from the live policy."""
+
+    def __init__(
+        self, policy: nn.Module, spaces: Spaces, task: dict[str, Any], folder: Path
+    ) -> None:
+        self._policy, self._spaces, self._task, self._folder = policy, spaces, task, folder
+        self._program: torch.export.ExportedProgram | None = None
+
+    def save(self, *, retrace: bool = False) -> None:
+        """Exporting takes a second, so between the first and the last only weights are renewed."""
+        if self._program is None or retrace:
+            self._program = self._export()
+        with torch.no_grad():
+            for name, value in self._policy.state_dict().items():
+                self._program.state_dict[f"policy.{name}"].copy_(value)
+        with replacing(self._folder / "policy.pt2") as file:
+            torch.export.save(self._program, file)
+
+    def _export(self) -> torch.export.ExportedProgram:
+        policy = copy.deepcopy(self._policy).cpu()
+        for weight in policy.parameters():  # a channels-last weight would not load again
+            weight.data = weight.data.contiguous()
+        deployed = Deployed(policy, self._spaces).eval().requires_grad_(False)
+        one = _blank_input(self._spaces.observations)
+        example = torch.cat([one, one]).contiguous()
+        program = torch.export.export(
+            deployed, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
+        )
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # it names files of the machine that trained
+            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+                program.graph.erase_node(node)  # it insists on the CPU, also after `.to("cuda")`
+        program.graph_module.recompile()
+        description = self._describe(example, deployed(example))
+        write_text(self._folder / "policy.json", json.dumps(description, indent=2) + "\n")
+        return program
+
+    def _describe(self, observation: Tensor, action: Tensor) -> dict[str, Any]:
+        observations, actions = self._spaces.observations, self._spaces.actions
+        if actions.is_continuous:
+            low, high = actions.low, actions.high
+        else:
+            low, high = actions.start, actions.start + actions.counts - 1
+        order = "an image" if observations.is_image else "as gymnasium.spaces.flatten gives it"
+        return {
+            "format": FORMAT,
+            "input": _layout(observation) | {"space": str(observations.space), "order": order},
+            "frame_stack": {
+                "frames": observations.stack,
+                "axis": 3 if observations.channels_last else 1,
+                "rule": "concatenated, oldest first; after a reset, the first frame is repeated",
+            },
+            "output": _layout(action) | {"low": _finite(low), "high": _finite(high)},
+            "env": self._task,
+        }
+
+
+def _layout(batch: Tensor) -> dict[str, Any]:
+    return {"shape": [None, *batch.shape[1:]], "dtype": str(batch.dtype).removeprefix("torch.")}
+
+
+def _finite(bounds: np.ndarray) -> list[float | None]:
+    return [bound if np.isfinite(bound) else None for bound in np.ravel(bounds).tolist()]
+
+
+def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
+    """A run's exported policy and its description."""
+    path = folder / "policy.pt2"
+    if not path.is_file():
+        raise InputError(f"{folder} holds no policy.pt2.")
+    logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs what it then raises
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")  # about its own buffers, and formats that it tries
+            module = torch.export.load(file).module()
+    except Exception as error:
+        writer = _torch_that_saved(path)
+        if writer and torch.__version__ < writer.partition("+")[0]:
+            raise InputError(
+                f"{path} was saved by torch {writer}, and this older torch, {torch.__version__}, "
+                "cannot read it. Open it where torch is at least as new."
+            ) from error
+        raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
+    return module, read_json(folder / "policy.json")
+
+
+def _torch_that_saved(path: Path) -> str | None:
+    """None unless the file is whole."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            name = next(name for name in archive.namelist() if name.endswith("/model.json"))
+            return None if archive.testzip() else json.loads(archive.read(name))["torch_version"]
+    except Exception:  # damage shows as almost any kind of error
+        return None

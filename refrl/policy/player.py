@@ -1,0 +1,126 @@
+"""Plays whole episodes with a deterministic policy, on an environment of their own."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.accelerate.function import bound
+from refrl.base.errors import Diverged, say
+from refrl.base.global_rng import forked_randomness, seed_globals
+from refrl.base.seeds import make_generator
+from refrl.envs.build import build_single, spaces_of
+from refrl.envs.interface import Episode, Settings
+from refrl.envs.simulator import as_number, success_of
+from refrl.policy.export import as_policy_input
+from refrl.policy.video import Video
+
+DEFAULT_CAP = 10_000  # steps, for a task that declares no limit
+
+
+class Player:
+    """`policy` maps raw observations to the environment's actions, as `policy.pt2` does."""
+
+    def __init__(self, settings: Settings, cap: int | None = None, render: bool = False) -> None:
+        with forked_randomness():
+            self.env = build_single(settings, render)
+        self.spaces = spaces_of(self.env, settings)
+        limit = settings["max_episode_steps"] or getattr(self.env.spec, "max_episode_steps", None)
+        self.cap = cap or limit or getattr(self.env, "max_episode_steps", None) or DEFAULT_CAP
+        self._told_of_cap = False
+
+    def steps(
+        self,
+        policy: Callable[[Tensor], Tensor],
+        seed: int,
+        disturb: Callable[[Any], Any] | None = None,
+    ) -> Iterator[tuple[Any, ...]]:
+        """One episode: first (observation,), then (observation, action, reward, ends, info)."""
+        observations = self.spaces.observations
+        raw, _ = self.env.reset(seed=seed)
+        yield (raw,)
+        stacked = observations.begin(observations.encode(raw))
+        batch = as_policy_input(observations, stacked).contiguous().clone()
+        window = (
+            batch[0].permute(2, 0, 1).numpy() if observations.channels_last else batch[0].numpy()
+        )
+        with torch.no_grad():
+            act = torch.no_grad()(bound(policy, batch))
+        for length in range(1, self.cap + 1):
+            if not (observations.is_image or math.isfinite(stacked.sum(dtype=np.float64))):
+                raise Diverged(f"the observation is not finite at step {length} of an evaluation")
+            window[...] = stacked
+            action = act().numpy(force=True)[0]
+            action = disturb(action) if disturb else action
+            raw, reward, terminated, truncated, info = self.env.step(action)
+            if length == self.cap and not (terminated or truncated):
+                truncated = True
+                self._tell_of_cap()
+            yield raw, action, as_number(reward), (terminated, truncated), info
+            if terminated or truncated:
+                return
+            stacked = observations.push(stacked, observations.encode(raw))
+
+    def _tell_of_cap(self) -> None:
+        if not self._told_of_cap:
+            say(f"Evaluation episodes are cut at {self.cap:,} steps (eval.max_episode_steps).")
+        self._told_of_cap = True
+
+    def with_random_actions(self, share: float, seed: int) -> Callable[[Any], Any]:
+        actions, generator = self.spaces.actions, make_generator(seed, "epsilon")
+
+        def disturb(action: Any) -> Any:
+            is_random = generator.random() < share
+            return actions.decode(actions.sample(generator, 1))[0] if is_random else action
+
+        return disturb
+
+    def evaluate(
+        self,
+        policy: Callable[[Tensor], Tensor],
+        episodes: int,
+        seed: int,
+        epsilon: float = 0.0,
+        video: Path | None = None,
+    ) -> list[Episode]:
+        """Episode i starts from `reset(seed=seed + i)`. The video shows the first."""
+        results = []
+        with forked_randomness():
+            seed_globals(seed, "evaluation")
+            for i in range(episodes):
+                disturb = self.with_random_actions(epsilon, seed + i) if epsilon else None
+                filming = Video(self.env, video) if video and i == 0 else contextlib.nullcontext()
+                with filming as film:
+                    results.append(_score(self.steps(policy, seed + i, disturb), film))
+        return results
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _score(steps: Iterator[tuple[Any, ...]], film: Video | None) -> Episode:
+    score, length, info = 0.0, 0, {}
+    for _, *outcome in steps:
+        if film:
+            film.add_frame()
+        if outcome:
+            score, length, info = score + outcome[1], length + 1, outcome[3]
+    if not math.isfinite(score):
+        raise Diverged("a reward is not finite in an evaluation")
+    return Episode(score, length, success_of(info))
+
+
+def episode_metrics(prefix: str, episodes: list[Episode]) -> dict[str, float]:
+    metrics = {
+        f"{prefix}/return": float(np.mean([episode.score for episode in episodes])),
+        f"{prefix}/return_std": float(np.std([episode.score for episode in episodes])),
+        f"{prefix}/episode_length": float(np.mean([episode.length for episode in episodes])),
+    }
+    if successes := [episode.success for episode in episodes if episode.success is not None]:
+        metrics[f"{prefix}/success_rate"] = sum(successes) / len(episodes)
+    return metrics

@@ -1,0 +1,50 @@
+"""Holds steps back until their episode is whole."""
+
+from typing import Any
+
+from tensordict import TensorDict
+
+from refrl.base.errors import RunError
+from refrl.datasets.densify import densify
+
+MAX_PIECES = 256  # of an episode in progress, before they are joined
+
+
+class EpisodeHold:
+    """Keeps each environment's steps until its episode ends, so that no batch boundary cuts it."""
+
+    def __init__(self, discount: float, longest: int) -> None:
+        self._discount, self._longest = discount, longest
+        self._held: dict[int, list[TensorDict]] = {}
+
+    def release(self, steps: TensorDict) -> list[TensorDict]:
+        """Take a batch [env, time]; return the episodes that it completes, each [1, time]."""
+        episodes = []
+        for env, stream in enumerate(steps.unbind(0)):
+            held = self._held.setdefault(env, [])
+            if held and stream["is_init"][0]:  # a resume could not restore that episode
+                episodes.append(TensorDict.cat(held))
+                held.clear()
+            start = 0
+            for last in stream["next", "done"].flatten().nonzero().flatten().tolist():
+                episodes.append(TensorDict.cat([*held, stream[start : last + 1]]))
+                held.clear()
+                start = last + 1
+            if start < len(stream):
+                held.append(stream[start:])
+            if len(held) == MAX_PIECES:
+                held[:] = [TensorDict.cat(held)]
+                if len(held[0]) > self._longest:
+                    raise RunError(
+                        "reward.densify waits for an episode's end, but this one is longer than "
+                        "the replay buffer. Set env.max_episode_steps."
+                    )
+        return [densify(episode[None], self._discount) for episode in episodes]
+
+    def state_dict(self) -> dict[int, Any]:
+        return {env: TensorDict.cat(held).to_dict() for env, held in self._held.items() if held}
+
+    def load_state_dict(self, state: dict[int, Any]) -> None:
+        self._held = {
+            env: [TensorDict(steps, len(steps["action"])).clone()] for env, steps in state.items()
+        }

@@ -1,6 +1,0 @@
-"""From run folders to score tables, learning curves and a page that holds them all."""
-
-from refrl.report.runs import SavedRun, find_runs
-from refrl.report.write import draw_curves, write_report
-
-__all__ = ["SavedRun", "draw_curves", "find_runs", "write_report"]

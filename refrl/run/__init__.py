@@ -1,0 +1,1 @@
+"""One run: the script's interface, its life cycle, checkpoints and evaluations."""

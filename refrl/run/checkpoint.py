@@ -1,0 +1,91 @@
+"""Checkpoint files: plain tensors, written whole or not at all, verified when read."""
+
+import sys
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from refrl.base.errors import InputError, RunError, say
+from refrl.base.files import PARTIAL, despite_readers, replacing
+from refrl.base.run_folder import FORMAT, refuse_newer_format
+
+ARRAY, BYTES = "<numpy array>", "<bytes>"  # these mark a tensor with what it was
+
+
+def _plain(value: Any) -> Any:
+    """Only what `weights_only` loads again."""
+    if isinstance(value, torch.Tensor):
+        tensor = value.detach().cpu()
+        if tensor.untyped_storage().nbytes() <= tensor.nbytes:
+            return tensor
+        # torch saves a view's whole storage. Through NumPy it gets its own, without a copy.
+        shareable = tensor.is_contiguous() and tensor.dtype != torch.bfloat16
+        return torch.from_numpy(tensor.numpy()) if shareable else tensor.clone()
+    if isinstance(value, np.ndarray):
+        return {ARRAY: torch.from_numpy(value.copy())}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if isinstance(value, bytes):
+        return {BYTES: torch.from_numpy(np.frombuffer(value, np.uint8).copy())}
+    if value is None or isinstance(value, int | float | str | torch.device | torch.dtype):
+        return value
+    raise RunError(
+        f"A tracked state_dict holds a {type(value).__name__}. A checkpoint takes tensors, arrays, "
+        "numbers, text, and lists and dicts of those."
+    )
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {ARRAY}:
+            return value[ARRAY].numpy().copy()
+        if value.keys() == {BYTES}:
+            return value[BYTES].numpy().tobytes()
+        return {key: _restored(item) for key, item in value.items()}
+    return type(value)(map(_restored, value)) if type(value) in (list, tuple) else value
+
+
+class Checkpoints:
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / "checkpoints"
+
+    def files(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.folder.glob("step_*.pt"))
+
+    def save(self, step: int, state: dict[str, Any], keep: int) -> None:
+        self.folder.mkdir(exist_ok=True)
+        for leftover in self.folder.glob(f"*{PARTIAL}"):
+            leftover.unlink()
+        path = self.folder / f"step_{step:012d}.pt"
+        with replacing(path) as file:
+            torch.save(_plain({"format": FORMAT, **state}), file)
+        files = self.files()
+        for old in [f for f in files if f > path] + [f for f in files if f <= path][:-keep]:
+            despite_readers(old.unlink)
+
+    def load(self) -> dict[str, Any] | None:
+        """The newest checkpoint that is whole; None if there never was one."""
+        files = self.files()
+        for path in reversed(files):
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    if damaged := archive.testzip():  # torch does not verify the checksums
+                        raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
+                state = torch.load(path, "cpu", weights_only=True, mmap=sys.platform != "win32")
+            except Exception as error:  # damage shows as almost any kind of error
+                say(f"Warning: {path} is damaged ({error!r:.100}). Skipping it.")
+                continue
+            refuse_newer_format(state, path)
+            return _restored(state)
+        if files:
+            raise InputError(f"Every checkpoint in {self.folder} is damaged.")
+        return None

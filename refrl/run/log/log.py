@@ -1,0 +1,77 @@
+"""Everything a run reports as it goes: rows of metrics, the chosen backend, the progress bar."""
+
+import time
+from typing import Any
+
+from omegaconf import DictConfig
+
+from refrl.base.run_folder import RunFolder
+from refrl.base.settings import budget
+from refrl.envs.interface import Episode
+from refrl.run.log.averages import Averages
+from refrl.run.log.backends import Logger, open_backend
+from refrl.run.log.csv_file import MetricsFile
+from refrl.run.log.progress import Progress
+
+
+class Journal:
+    def __init__(self, cfg: DictConfig, folder: RunFolder) -> None:
+        self.averages = Averages()
+        self._cfg, self._folder = cfg, folder
+        self._born, self._rows = time.perf_counter(), 0
+        self._progress: Progress | None = None
+        self._backend: Logger | None = None
+        self._recent_return: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._born
+
+    def open(self, step: int, frames: int, updates: int) -> None:
+        self._file = MetricsFile(self._folder.path / "metrics.csv", self._rows)
+        self._backend = open_backend(self._cfg, self._folder.path, self._folder.summary, step)
+        self._progress = Progress(budget(self._cfg), step)
+        self._last = (self.seconds, frames, updates)
+
+    def advance(self, step: int, episodes: list[Episode]) -> None:
+        assert self._progress is not None
+        for score, length, success in episodes:
+            self.averages.add({"train/return": score, "train/episode_length": length}, step)
+            if success is not None:
+                self.averages.add({"train/success_rate": success}, step)
+            recent = score if self._recent_return is None else self._recent_return
+            self._recent_return = recent + 0.1 * (score - recent)
+            self._progress.show_return("return", self._recent_return)
+        self._progress.update(step)
+
+    def training_row(self, frames: int, updates: int) -> dict[str, float]:
+        """The means and the speed since the last such row."""
+        row, now = self.averages.pop(), (self.seconds, frames, updates)
+        seconds, *counts = (new - old for new, old in zip(now, self._last, strict=True))
+        self._last = now
+        speeds = zip(("time/frames_per_second", "time/updates_per_second"), counts, strict=True)
+        return row | {name: count / seconds for name, count in speeds if count}
+
+    def write(self, step: int, row: dict[str, float]) -> None:
+        row = row | {"time/seconds": self.seconds}
+        self._file.append({"step": step, **row})
+        if self._backend:
+            self._backend.log(row, step)
+        if self._progress and "eval/return" in row:
+            self._progress.show_return("eval", row["eval/return"])
+
+    def state_dict(self) -> dict[str, Any]:
+        self._file.sync()
+        averages = self.averages.state_dict()
+        return {"rows": self._file.rows, "averages": averages, "seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows = state["rows"]
+        self._born -= state["seconds"]
+        self.averages.load_state_dict(state["averages"])
+
+    def close(self, finished: bool) -> None:
+        if self._progress:
+            self._progress.close()
+        if self._backend:
+            self._backend.close(finished)

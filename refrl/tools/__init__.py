@@ -1,0 +1,1 @@
+"""Commands on finished runs. No training script needs them."""

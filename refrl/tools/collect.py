@@ -1,0 +1,71 @@
+"""`refrl collect`: a Minari dataset from a trained policy."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from tqdm import tqdm
+
+from refrl.base.errors import InputError, import_extra
+from refrl.base.global_rng import seed_globals
+from refrl.base.seeds import derive_seed, make_generator
+from refrl.envs.build import plain
+from refrl.policy.player import Player
+from refrl.tools.open_run import open_player
+
+
+def collect(
+    folder: Path, overrides: list[str], frames: int, dataset_id: str, noise: float, seed: int
+) -> None:
+    import_extra("minari", "datasets", "refrl collect")
+    from refrl.datasets.minari_writer import Episode, check_new_id, write_dataset
+
+    check_new_id(dataset_id)
+    policy, player, cfg = open_player(folder, overrides, render=False)
+    disturb = _noise(player, noise, seed)
+    scores: list[float] = []
+    seed_globals(seed, "collect")
+
+    def episodes(bar: tqdm) -> Iterator[Episode]:
+        left = frames
+        while left:
+            start = derive_seed(seed, "collect", len(scores))
+            # Copies, because an environment may reuse its arrays.
+            first, *steps = map(
+                copy.deepcopy, islice(player.steps(policy, start, disturb), left + 1)
+            )
+            observations, actions, rewards, ends, _ = zip(*steps, strict=True)
+            terminations, truncations = map(list, zip(*ends, strict=True))
+            truncations[-1] = truncations[-1] or not terminations[-1]  # the budget may cut it
+            left -= len(steps)
+            bar.update(len(steps))
+            scores.append(sum(rewards))
+            yield Episode(start, first + observations, actions, rewards, terminations, truncations)
+
+    settings = {
+        key: plain(cfg.env)[key]
+        for key in ("name", "library", "kwargs", "wrappers", "max_episode_steps")
+    }
+    with closing(player), tqdm(total=frames, unit=" frames", disable=None) as bar:
+        path = write_dataset(dataset_id, player.env, settings, episodes(bar))
+    print(f"{frames:,} frames in {len(scores):,} episodes, mean return {fmean(scores):.1f}")
+    print(f"Saved in {path}. Train on it with dataset={dataset_id}")
+
+
+def _noise(player: Player, noise: float, seed: int) -> Callable[[Any], Any] | None:
+    actions, generator = player.spaces.actions, make_generator(seed, "noise")
+    if not actions.is_continuous:
+        if noise > 1:
+            raise InputError("--noise is the share of random actions on this task: from 0 to 1.")
+        return player.with_random_actions(noise, seed)
+
+    def disturb(action: Any) -> Any:
+        return actions.decode(
+            actions.encode(action[None]) + generator.normal(0, noise, actions.shape)
+        )[0]
+
+    return disturb if noise else None

@@ -1,0 +1,47 @@
+"""`refrl eval`: a trained policy's score, and a film of it."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+from refrl.base.seeds import final_evaluation_seed
+from refrl.policy.player import episode_metrics
+from refrl.tools.open_run import open_player
+
+
+def evaluate(
+    folder: Path,
+    overrides: list[str],
+    episodes: int | None,
+    seed: int | None,
+    video: Path | None,
+    as_json: bool,
+) -> None:
+    policy, player, cfg = open_player(folder, overrides, render=video is not None)
+    if seed is None:
+        seed = final_evaluation_seed(cfg.seed)
+    with closing(player):
+        played = player.evaluate(
+            policy, episodes or cfg.eval.episodes or 10, seed, cfg.eval.epsilon, video
+        )
+    metrics = episode_metrics("eval", played)
+    mean, std = metrics["eval/return"], metrics["eval/return_std"]
+    success = metrics.get("eval/success_rate")
+    if as_json:
+        result = {
+            "env": cfg.env.name,
+            "episodes": len(played),
+            "seed": seed,
+            "eval_return_mean": mean,
+            "eval_return_std": std,
+            "success_rate": success,
+            "returns": [episode.score for episode in played],
+            "lengths": [episode.length for episode in played],
+        }
+        print(json.dumps(result))
+        return
+    print(f"Score: {mean:.1f} +- {std:.1f} over {len(played)} episodes of {cfg.env.name}")
+    if success is not None:
+        print(f"Success rate: {success:.0%}")
+    if video:
+        print(f"Video: {video}")

@@ -1,0 +1,41 @@
+"""The score table as plain text."""
+
+from refrl.tools.report.findings import Findings
+from refrl.tools.report.statistics import METHOD
+from refrl.tools.report.text import interval, number, printable, spread
+
+MAX_LISTED = 20
+
+
+def score_table(findings: Findings) -> str:
+    rows = [["#", "task", "group", "runs", "mean ± std", "IQM", "IQM interval", "published"]]
+    for group in findings.groups:
+        score, published = group.estimate, findings.published[group]
+        rows.append(
+            [
+                str(group.number),
+                printable(group.task),
+                printable(group.label),
+                f"{len(group.scores)}/{len(group.runs)}",
+                spread(score.mean, score.std),
+                number(score.iqm),
+                interval(score.iqm_low, score.iqm_high),
+                "".join(f"{number(best.mean)} by {best.caption}" for best in published[:1]),
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += ["", f"Intervals: {METHOD}."]
+    lines += _listed("Flags", [str(flag) for flag in findings.flags])
+    left_out = [
+        ": ".join(filter(None, [str(run.folder), run.outcome, run.problem]))
+        for run in findings.left_out
+    ]
+    return "\n".join(lines + _listed("Not counted", left_out))
+
+
+def _listed(title: str, items: list[str]) -> list[str]:
+    lines = [f"  {printable(item)}" for item in items[:MAX_LISTED]]
+    if len(items) > MAX_LISTED:
+        lines.append(f"  and {len(items) - MAX_LISTED} more, in report.html")
+    return ["", f"{title}:", *lines] if lines else []

@@ -1,0 +1,91 @@
+"""Running statistics of observations and of returns."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+PRIOR_COUNT = 1e-4  # the weight of the initial mean 0 and variance 1, as in OpenAI's baselines
+CLIP, EPSILON = 10.0, 1e-8
+
+
+class Normalizer(nn.Module):
+    """Standardises with the statistics of all that `update` has seen, and clips at 10.
+
+    Until it has seen anything, it changes nothing.
+    """
+
+    mean: Tensor
+    var: Tensor
+    count: Tensor
+
+    def __init__(self, spec: Any, enabled: bool = True) -> None:
+        super().__init__()
+        self.enabled = enabled and spec.dtype.is_floating_point  # not images
+        shape = spec.shape if self.enabled else ()
+        # In float32, the millionth observation would no longer move the mean.
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("count", torch.tensor(PRIOR_COUNT, dtype=torch.float64))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        if fn(torch.empty(0)).is_mps:  # which has no float64
+            return super()._apply(lambda tensor: fn(tensor.float()))
+        return super()._apply(fn)
+
+    @torch.no_grad()
+    def update(self, batch: Tensor) -> None:
+        """Merge in a batch [n, ...] (Chan et al., 1979), in pieces if it is a whole dataset."""
+        for piece in batch.split(1 << 16) if self.enabled else ():
+            piece = piece.to(self.mean)
+            mean, share = piece.mean(0), len(piece) / (self.count + len(piece))
+            var, shift = (piece - mean).square().mean(0), mean - self.mean
+            self.var += share * (var - self.var + (1 - share) * shift.square())
+            self.mean += share * shift
+            self.count += len(piece)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.enabled:
+            return x
+        standard = ((x - self.mean) * (self.var + EPSILON).rsqrt()).clamp(-CLIP, CLIP)
+        return torch.where(self.count < 1, x, standard.to(x.dtype))
+
+
+class RewardScaler(nn.Module):
+    """Divides each reward by the running deviation of the discounted return, and clips at 10.
+
+    It stays on the CPU. Each reward sees the statistics up to its step.
+    """
+
+    returns: Tensor
+    sums: Tensor
+
+    def __init__(self, num_envs: int, gamma: float, enabled: bool = True) -> None:
+        super().__init__()
+        self.gamma, self.enabled = gamma, enabled
+        self.register_buffer("returns", torch.zeros(num_envs, dtype=torch.float64))
+        # The count of the returns so far, their sum and the sum of their squares.
+        self.register_buffer("sums", torch.tensor([1, 0, 1], dtype=torch.float64) * PRIOR_COUNT)
+
+    def forward(self, steps: TensorDict) -> TensorDict:
+        """Scale the rewards of a batch [env, time], in place."""
+        if not self.enabled:
+            return steps
+        stored = steps.get("next").get("reward")
+        rewards, starts = stored.tolist(), steps.get("is_init").tolist()
+        returns, (count, total, squares) = self.returns.tolist(), self.sums.tolist()
+        for t in range(len(rewards[0])):  # Python floats cost less here than array calls
+            for i, latest in enumerate(returns):
+                kept = 0 if starts[i][t][0] else self.gamma * latest
+                returns[i] = latest = kept + rewards[i][t][0]
+                count, total, squares = count + 1, total + latest, squares + latest * latest
+            deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0) + EPSILON)
+            for stream in rewards:
+                stream[t] = min(max(stream[t][0] / deviation, -CLIP), CLIP)
+        self.returns.numpy()[:], self.sums.numpy()[:] = returns, (count, total, squares)
+        stored.copy_(torch.from_numpy(np.array(rewards, np.float32)[..., None]))
+        return steps
