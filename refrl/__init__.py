@@ -1,6 +1,8 @@
 """What the algorithms share. These names are the whole public interface; see docs/api.md."""
 
 import importlib
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,27 +27,14 @@ if TYPE_CHECKING:
     from refrl.utils.optim import set_lr as set_lr
     from refrl.utils.optim import soft_update as soft_update
 
-# Imported on first use, so that `refrl --help` need not wait for torch.
-_NAMES = {
-    "base.errors": ["InputError"],
-    "datasets.load": ["load_dataset"],
-    "envs.collector": ["make_collector"],
-    "envs.env": ["make_env"],
-    "launch.decorator": ["main"],
-    "replay.buffer": ["make_replay_buffer"],
-    "run.run": ["Run"],
-    "utils.advantage": ["estimate_advantage"],
-    "utils.batches": ["minibatches"],
-    "utils.networks": ["CategoricalHead", "ImageEncoder", "orthogonal_init"],
-    "utils.normalize": ["Normalizer", "RewardScaler"],
-    "utils.optim": ["Adam", "RMSprop", "descend", "frozen_copy", "set_lr", "soft_update"],
-}
-_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+# The imports above run on first use, so that `refrl --help` need not wait for torch.
+_IMPORTS = re.findall(r"from (refrl\S+) import (\w+)", Path(__file__).read_text(encoding="utf-8"))
+_HOMES = {name: module for module, name in _IMPORTS}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'refrl' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"refrl.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
     return value

@@ -46,19 +46,17 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("list", help="list the algorithms and the task presets")
 
-    evaluate = commands.add_parser("eval", help="score a trained policy")
-    evaluate.add_argument(
-        "run", type=_path, help="a run folder; env.KEY=VALUE after it changes the task"
-    )
+    on_a_run = argparse.ArgumentParser(add_help=False)
+    on_a_run.add_argument("run", type=_path, help="a run folder; env.KEY=VALUE changes its task")
+
+    evaluate = commands.add_parser("eval", parents=[on_a_run], help="score a trained policy")
     evaluate.add_argument("--episodes", type=_number(int, 1), help="default: as in the run")
     evaluate.add_argument("--seed", type=_number(int, 0), help="default: that of the run's score")
     evaluate.add_argument("--video", type=_path, metavar="FILE", help="film the first episode")
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
-    collect = commands.add_parser("collect", help="record a Minari dataset from a trained policy")
-    collect.add_argument(
-        "run", type=_path, help="a run folder; env.KEY=VALUE after it changes the task"
-    )
+    purpose = "record a Minari dataset from a trained policy"
+    collect = commands.add_parser("collect", parents=[on_a_run], help=purpose)
     collect.add_argument("--frames", type=_number(int, 1), required=True)
     collect.add_argument("--dataset-id", required=True, metavar="ID", help="such as mine/hopper-v0")
     collect.add_argument(

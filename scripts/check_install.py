@@ -51,13 +51,13 @@ def check(requirement: str, constraints: Path, folder: Path) -> None:
     exercise(lambda *arguments: run("python", *arguments), folder)
 
 
-def exercise(python: Callable[..., None], folder: Path) -> None:
+def exercise(python: Callable[..., None], folder: Path, logger: str = "wandb") -> None:
     """`python(*arguments)` runs the installed refrl's interpreter in `folder`."""
     python("-c", TRAIN_ALL)
     python("-m", "refrl", "eval", "runs/ppo")
     # What differs most between platforms: spawned workers, paths, locks and replaced files.
     shutil.copytree(ROOT / "sota-implementations" / "ppo", folder / "my algo")
-    settings = "env=cartpole env.workers=1 logger.backend=wandb logger.mode=offline"
+    settings = f"env=cartpole env.workers=1 logger.backend={logger} logger.mode=offline"
     python("my algo/ppo.py", *settings.split(), "collector.total_frames=80", "hydra.run.dir=é run")
     python("my algo/ppo.py", "resume=é run", "collector.total_frames=160")
     summaries = [json.loads(path.read_bytes()) for path in folder.glob("runs/*/summary.json")]

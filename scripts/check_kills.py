@@ -6,7 +6,6 @@ The runs save every few steps, so that many kills land inside a save. POSIX only
 import argparse
 import contextlib
 import io
-import json
 import multiprocessing
 import os
 import random
@@ -20,6 +19,7 @@ from pathlib import Path
 import torch
 
 from refrl.base import catalog
+from refrl.base.run_folder import read_summary
 from refrl.run.checkpoint import Checkpoints
 
 SMALL = "network.hidden_sizes=[32,32] eval.episodes=1 env.max_episode_steps=50 logger.interval=20"
@@ -73,7 +73,7 @@ def result_of(folder: Path) -> tuple[object, ...]:
     table = [
         {k: v for k, v in zip(header, row, strict=True) if v and "time/" not in k} for row in rows
     ]
-    return weights, table, json.loads((folder / "summary.json").read_bytes())["eval_return_mean"]
+    return weights, table, read_summary(folder)["eval_return_mean"]
 
 
 def main() -> None:

@@ -51,7 +51,8 @@ def check(folder: Path) -> None:
     wine("winecfg", "-v", "win10")
     copy_tests(folder)
     wine(home / "python.exe", "-m", "pytest", "--quiet", "--tb=short", "tests/test_smoke.py")
-    exercise(lambda *arguments: wine(home / "python.exe", *arguments), folder)
+    # Not wandb, whose pydantic_core does not load under Wine 8.
+    exercise(lambda *arguments: wine(home / "python.exe", *arguments), folder, logger="csv")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from statistics import fmean, median, stdev
 
 from reproduce import Row, load_suite
 
-from refrl.base.run_folder import read_json
+from refrl.base.run_folder import read_summary
 from refrl.tools.report import SavedRun, draw_curves, find_runs
 from refrl.tools.report.published import Published, published_scores
 
@@ -93,7 +93,7 @@ def comparisons(run: SavedRun, scores: list[float]) -> str:
         for part, name in SOURCES.items()
         if part in theirs.source
     ]
-    if (data := read_json(run.folder / "summary.json").get("dataset_return")) is not None:
+    if (data := read_summary(run.folder).get("dataset_return")) is not None:
         rivals.append(("the data's own return", Published(data, None, None, run.env, "", "", "")))
     parts = []
     for name, theirs in rivals:

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from refrl.base.errors import InputError, RunError, nearest
-from refrl.base.run_folder import read_json
+from refrl.base.run_folder import read_summary
 from refrl.launch.messages import exit_status
 
 SUITES = Path(__file__).parent / "suites"
@@ -39,7 +39,7 @@ class Row:
         left = {}
         for seed in range(self.seeds):
             path = out / self.name / f"seed_{seed}" / "summary.json"
-            summary = read_json(path) if path.exists() else {}
+            summary = read_summary(path.parent) if path.exists() else {}
             if summary.get("status") != "finished":
                 left[seed] = self.steps - summary.get("step", 0)
         return left

@@ -36,4 +36,5 @@ def requirements(*extras: str) -> list[str]:
 def copy_tests(folder: Path) -> None:
     """In the checkout, `import refrl` would find the source and not what is installed."""
     shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "docs", folder / "docs")  # whose examples are tested
     shutil.copy(ROOT / "pyproject.toml", folder)

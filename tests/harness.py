@@ -248,7 +248,7 @@ class Trainer:
 
         def save_policy(file, *, retrace=False, save=PolicyFile.save):
             """Exporting is most of a brief run's time."""
-            if export or (retrace and outcome.parts["run"]._cfg.eval.episodes):
+            if export or (retrace and outcome.parts["run"]._session.cfg.eval.episodes):
                 save(file, retrace=retrace)
 
         with contextlib.ExitStack() as patches:

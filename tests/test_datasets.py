@@ -546,9 +546,9 @@ def test_minari_opens_and_replays_what_is_written(task):
 
 
 def test_minari_images_are_refused():
-    folder, _ = record(name=f"{__name__}:Screen")
-    with pytest.raises(InputError, match="holds images"):
-        load(folder)
+    cause = "lossy JPEG" if minari.__version__ == "0.5.3" else "holds images"
+    with pytest.raises(InputError, match=cause):
+        load(record(name=f"{__name__}:Screen")[0])
 
 
 def test_ids_that_cannot_be_written():

@@ -210,7 +210,7 @@ def test_every_key_changes_the_result(script, train, tmp_path):
     reference = train(script, *base)
     shared = values_in(CONFIGS / "run.yaml")
     dead = []
-    for key, value in flat(reference.parts["run"]._cfg).items():
+    for key, value in flat(reference.parts["run"]._session.cfg).items():
         if key in shared or key.startswith(NOT_ABOUT_WEIGHTS):
             continue
         changed = train(script, *base, f"{key}={another(key, value)}")
@@ -312,4 +312,4 @@ def test_acting_draws_fresh_noise_and_follows_the_weights(script, compiling, tra
             if weight.ndim == 1 and len(weight) <= 4:  # an output's bias
                 weight[int(before.float().mean() < 0.5) if discrete else 0] += 3
         assert not torch.equal(draws(), before)
-    assert run.parts["run"]._accelerator.compiled == (compiling == "true")
+    assert run.parts["run"]._session.accelerator.compiled == (compiling == "true")

@@ -13,7 +13,7 @@ import yaml
 from refrl.base.errors import InputError
 from refrl.tools.report import draw_curves, find_runs, write_report
 from refrl.tools.report.findings import examine
-from refrl.tools.report.published import METRICS, ORIGINS
+from refrl.tools.report.published import ORIGINS
 from refrl.tools.report.statistics import estimate, interquartile_mean
 from refrl.tools.report.tables import csv_files
 
@@ -302,8 +302,8 @@ def test_no_published_score_for_another_experiment(add, table, changes):
 def test_every_published_score_is_explained():
     text = files("refrl.tools.report").joinpath("published_scores.csv").read_text(encoding="utf-8")
     rows = list(csv.DictReader(text.splitlines()))
-    assert {row["metric"] for row in rows} == set(METRICS)
-    assert {row["source_kind"] for row in rows} == set(ORIGINS)
+    assert all(re.search("return|score", row["metric"]) and row["source"] for row in rows)
+    assert {row["origin"] for row in rows} == set(ORIGINS)
 
 
 def test_report_is_whole_and_names_stay_text(add, table, tmp_path, capsys):

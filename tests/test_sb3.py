@@ -9,6 +9,7 @@ import torch
 from stable_baselines3.common import buffers, logger, vec_env
 
 import refrl
+from refrl.envs.collector import episodes_in
 from tests.harness import SCRIPTS, compose
 
 pytestmark = pytest.mark.slow
@@ -90,7 +91,8 @@ def test_a_game_of_pong_has_the_same_frames_rewards_and_ending():
     collector = refrl.make_collector(
         env, lambda _: torch.randint(6, (1,), generator=generator), cfg
     )
-    game = next(iter(collector))[0][: env.finished[0][1]]
+    steps = next(iter(collector))
+    game = steps[0][: episodes_in(steps)[0].length]
     theirs = their_pong(1)
     theirs.reset()
     frames, rewards, ends, _ = zip(*(theirs.step([int(a)]) for a in game["action"]), strict=True)

@@ -10,35 +10,21 @@ from refrl.accelerate.matmul.product import INSTRUCTION_SETS
 from refrl.accelerate.matmul.routes import Products
 from refrl.base.errors import say
 from refrl.base.machine import cpu_is_amd
-from refrl.base.settings import budget
+from refrl.base.settings import offline_steps
 
 # Rough costs on one core, in seconds.
 COMPILATION, SAVED_PER_UPDATE, SAVED_PER_ACTION = 50.0, 3e-3, 2e-4
 
 
-def _expected_saving(cfg: DictConfig) -> float:
-    frames, optim = cfg.collector.total_frames, cfg.optim
-    if "utd_ratio" in optim:
-        updates_per_frame = optim.utd_ratio
-    elif "epochs" in optim and "batch_size" in optim:
-        updates_per_frame = optim.epochs / optim.batch_size
-    else:
-        updates_per_frame = 1 / cfg.collector.frames_per_batch
-    updates = budget(cfg) - frames + frames * updates_per_frame
-    return updates * SAVED_PER_UPDATE + frames / cfg.env.num_envs * SAVED_PER_ACTION
-
-
-def should_compile(cfg: DictConfig, earlier: bool | None) -> bool:
+def should_compile(cfg: DictConfig, updates_per_frame: float, earlier: bool | None) -> bool:
     """`earlier` is what the run did before a resume; the same choice keeps it bit-identical."""
-    wanted = cfg.compile
+    wanted, frames = cfg.compile, cfg.collector.total_frames
     if torch.device(cfg.device).type == "cuda":  # a capture takes a second, and no compiler
         return wanted is not False
     if wanted == "auto":
-        wanted = (
-            cfg.device != "mps" and _expected_saving(cfg) > COMPILATION
-            if earlier is None
-            else earlier
-        )
+        updates = offline_steps(cfg) + frames * updates_per_frame
+        saving = updates * SAVED_PER_UPDATE + frames / cfg.env.num_envs * SAVED_PER_ACTION
+        wanted = cfg.device != "mps" and saving > COMPILATION if earlier is None else earlier
     if wanted and not has_compiler():
         say("No working C++ compiler was found, so this run is eager: the same, but slower.")
         return False

@@ -40,15 +40,11 @@ class Accelerator:
     functions: list["Accelerated"] = field(default_factory=list)
 
     def __call__(self, function: Callable[..., Any]) -> "Accelerated":
-        name = getattr(
-            function,
-            "__name__",
-            "the policy" if isinstance(function, torch.nn.Module) else "a function",
-        )
-        namesakes = sum(other.name.partition("#")[0] == name for other in self.functions)
-        self.functions.append(
-            Accelerated(function, f"{name}#{namesakes}" if namesakes else name, self)
-        )
+        unnamed = "the policy" if isinstance(function, torch.nn.Module) else "a function"
+        name = getattr(function, "__name__", unnamed)
+        if namesakes := sum(other.name.partition("#")[0] == name for other in self.functions):
+            name += f"#{namesakes}"
+        self.functions.append(Accelerated(function, name, self))
         return self.functions[-1]
 
     @property
@@ -73,12 +69,8 @@ class Accelerated:
 
     def bind(self, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Check the guards once for a loop that refills these contiguous arguments in place."""
-        accelerator = self._accelerator
-        if (
-            not accelerator.compile
-            or self.name in accelerator.eager
-            or torch.compiler.is_compiling()
-        ):
+        wanted = self._accelerator.compile and self.name not in self._accelerator.eager
+        if not wanted or torch.compiler.is_compiling():
             return lambda: self._run_eagerly(args, kwargs)
         try:
             given: list[Tensor] = []
@@ -126,49 +118,41 @@ class Accelerated:
 
     def _graph_for(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
         known = self.graphs.get(layout)
-        if (
-            known
-            and known[0].watch.is_current()
-            and not (self.unchecked and layout in self.unchecked)
-        ):
+        suspect = self.unchecked and layout in self.unchecked
+        if known and not suspect and known[0].watch.is_current():
             return known
         started = time.perf_counter()
         with self._accelerator.interruptible():
-            graph = (
-                self._retrace(*known, layout, leaves) if known else self._capture(layout, leaves)
-            )
+            self.graphs[layout] = self._capture(layout, leaves)
         self._accelerator.seconds += time.perf_counter() - started
-        self.graphs[layout] = graph
         self.unchecked.discard(layout)
-        return graph
+        return self.graphs[layout]
 
     def _capture(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
+        # By the arguments, because a run on the GPU may act on a CPU copy of its policy.
+        on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
+        rules = {} if on_gpu else DECOMPOSITIONS
+        if layout in self.graphs:
+            old, code = self.graphs[layout]
+            return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves, rules)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
-        decompositions, build = self._backend(leaves)
-        traced = trace(self.__wrapped__, layout, leaves, decompositions)
+        traced = trace(self.__wrapped__, layout, leaves, rules)
+        build = CudaGraph if on_gpu else compile_trace
         return traced, build(traced, leaves, self._accelerator.products, self.name)
 
-    def _backend(self, leaves: list[Tensor]) -> tuple[dict[Any, Any], Callable[..., Code]]:
-        """By the arguments, because a run on the GPU may act on a CPU copy of its policy."""
-        on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
-        return ({}, CudaGraph) if on_gpu else (DECOMPOSITIONS, compile_trace)
-
-    def _retrace(
-        self, old: Trace, code: Code, layout: Layout, leaves: list[Tensor]
-    ) -> tuple[Trace, Code]:
+    def _retrace(self, old: Trace, trace_again: Callable[[], Trace]) -> Trace:
         """Python state has changed. The code still holds if a new trace is the same graph."""
         changed = old.watch.changes(by_function=False)
         culprit = changed[0].name if changed else "some Python state"
         self._changes += not old.watch.is_current()
         if self._changes > MAX_CHANGES:
             raise NotCapturable(f"{culprit} keeps changing; keep counters off the agent")
-        new = trace(self.__wrapped__, layout, leaves, self._backend(leaves)[0])
-        if new.fingerprint() != old.fingerprint():
+        if (new := trace_again()).fingerprint() != old.fingerprint():
             raise NotCapturable(
                 f"it depends on {culprit}, which has changed; keep that in a tensor and fill_() it"
             )
-        return new, code
+        return new
 
 
 def _without_subnormals(function: Callable[..., Any], *args: Any) -> Any:
@@ -185,9 +169,10 @@ def _without_subnormals(function: Callable[..., Any], *args: Any) -> Any:
         torch.set_flush_denormal(False)
 
 
-def bound(function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
+def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
     """`Accelerated.bind`, for any function."""
-    return function.bind(*args) if isinstance(function, Accelerated) else partial(function, *args)
+    bind: Any = Accelerated.bind if isinstance(function, Accelerated) else partial
+    return bind(function, *args, **kwargs)
 
 
 def tensors_of(function: Callable[..., Any]) -> list[Tensor]:

@@ -60,7 +60,3 @@ def task_presets() -> dict[str, str]:
     files = {path.stem: path.read_bytes() for path in sorted(CONFIGS.glob("env/*.yaml"))}
     tasks = {name: yaml.safe_load(text) or {} for name, text in files.items()}
     return {name: task["name"] for name, task in tasks.items() if "name" in task}
-
-
-def preset_task_names() -> set[str]:
-    return set(task_presets().values())

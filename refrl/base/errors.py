@@ -37,14 +37,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower[matches[0]]}?" if matches else ""
 
 
-def missing_extra(extra: str, purpose: str) -> InputError:
-    # pip keeps the refrl that is installed, editable or not, and adds what the extra needs.
-    return InputError(f'{purpose} needs the {extra} extra. Run: pip install "refrl[{extra}]"')
-
-
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise missing_extra(extra, purpose) from error
+        # pip keeps the refrl that is installed, editable or not, and adds what the extra needs.
+        remedy = f'pip install "refrl[{extra}]"'
+        raise InputError(f"{purpose} needs the {extra} extra. Run: {remedy}") from error

@@ -17,41 +17,38 @@ def seed_globals(seed: int, stream: str) -> None:
     torch.manual_seed(derive_seed(seed, stream, "torch"))
 
 
-class GlobalRandomness:
-    """The global generators as one stateful part. `python=False` covers only torch's."""
+def rng_state(python: bool = True) -> dict[str, Any]:
+    """`python=False` covers only torch's generators."""
+    state: dict[str, Any] = {"torch": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    if torch.backends.mps.is_available():
+        state["mps"] = torch.mps.get_rng_state()
+    if python:
+        legacy: Any = np.random.get_state()
+        state |= {
+            "numpy": (legacy[0], legacy[1].tolist(), *legacy[2:]),
+            "python": random.getstate(),
+        }
+    return state
 
-    def __init__(self, python: bool = True) -> None:
-        self._python = python
 
-    def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"torch": torch.get_rng_state()}
-        if torch.cuda.is_initialized():
-            state["cuda"] = torch.cuda.get_rng_state()
-        if torch.backends.mps.is_available():
-            state["mps"] = torch.mps.get_rng_state()
-        if self._python:
-            legacy: Any = np.random.get_state()
-            state["numpy"] = (legacy[0], legacy[1].tolist(), *legacy[2:])
-            state["python"] = random.getstate()
-        return state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        torch.set_rng_state(state["torch"])
-        if "cuda" in state and torch.cuda.is_available():
-            torch.cuda.set_rng_state(state["cuda"])
-        if "mps" in state and torch.backends.mps.is_available():
-            torch.mps.set_rng_state(state["mps"])
-        if self._python:
-            np.random.set_state(state["numpy"])
-            random.setstate(state["python"])
+def restore_rng(state: dict[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state["cuda"])
+    if "mps" in state and torch.backends.mps.is_available():
+        torch.mps.set_rng_state(state["mps"])
+    if "python" in state:
+        np.random.set_state(state["numpy"])
+        random.setstate(state["python"])
 
 
 @contextmanager
 def forked_randomness(python: bool = True) -> Iterator[None]:
     """Whatever is drawn or seeded inside leaves the global generators as they were."""
-    generators = GlobalRandomness(python)
-    state = generators.state_dict()
+    state = rng_state(python)
     try:
         yield
     finally:
-        generators.load_state_dict(state)
+        restore_rng(state)

@@ -44,6 +44,10 @@ def cpu_name() -> str:
     return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
+def hardware_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
+
+
 def cpu_identity() -> str:
     """Equal on two machines only if code built for one runs on the other."""
     flags = _cpu_info().get("flags") or _cpu_info().get("Features") or platform.node()

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError
 from refrl.base.files import replacing, write_text
+from refrl.base.settings import read_yaml
 
-FORMAT = 1
+FORMAT = 2
 PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
 
 
@@ -40,11 +40,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "summary.json")
+
+
 def read_config(folder: Path) -> DictConfig:
-    try:
-        return DictConfig(yaml.safe_load((folder / "config.yaml").read_bytes()))
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{folder / 'config.yaml'} cannot be read: {error}") from error
+    return DictConfig(read_yaml(folder / "config.yaml"))
 
 
 def _versions() -> dict[str, str]:
@@ -58,9 +59,8 @@ def _versions() -> dict[str, str]:
 def _commit(folder: Path) -> str | None:
     command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--exclude=*"]
     try:
-        return (
-            subprocess.run(command, capture_output=True, timeout=10).stdout.decode().strip() or None
-        )
+        described = subprocess.run(command, capture_output=True, timeout=10).stdout
+        return described.decode().strip() or None
     except (OSError, subprocess.TimeoutExpired):
         return None
 
@@ -90,7 +90,7 @@ class RunFolder:
             raise InputError(f"{self.path} cannot be written: {error}") from error
         try:
             if (self.path / "summary.json").exists():
-                self.summary = read_json(self.path / "summary.json")
+                self.summary = read_summary(self.path)
             self.is_new = not (self.path / "config.yaml").exists()
             # With no steps, a kill came between the two files, and nothing is lost.
             if self.is_new and self.summary.get("step"):
@@ -151,7 +151,7 @@ class RunFolder:
         write_text(self.path / "config.yaml", OmegaConf.to_yaml(cfg))
 
     def update(self, **fields: Any) -> None:
-        self.summary.update(fields)
+        self.summary.update(fields, format=FORMAT)
         write_text(self.path / "summary.json", json.dumps(self.summary, indent=2) + "\n")
 
 

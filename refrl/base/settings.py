@@ -4,15 +4,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.catalog import CONFIGS
+from refrl.base.errors import InputError
 
 # These say how a run is carried out and watched, not what it learns.
 INCIDENTAL = (
     "device", "act_on_cpu", "threads", "compile", "resume", "logger", "checkpoint", "eval.video",
     "env.workers", "env.restore", "replay_buffer.device", "replay_buffer.scratch_dir",
 )  # fmt: skip
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # libyaml reads ten times faster, but not every PyYAML is built with it.
+        content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return dict(content or {})
+    except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 
 def flat(config: Mapping[Any, Any] | DictConfig, prefix: str = "") -> dict[str, Any]:
@@ -38,6 +49,12 @@ def values_in(path: Path) -> dict[str, Any]:
     return {
         key: value for key, value in (included | values).items() if not key.startswith("hydra.")
     }
+
+
+def as_whole(value: Any) -> Any:
+    if type(value) is list:
+        return [as_whole(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def offline_steps(cfg: DictConfig) -> int:

@@ -43,10 +43,8 @@ class StopSignals:
             return
         if self.stop is None:
             self.stop, self._asked_at = number, time.monotonic()
-        insisting = (
-            number == signal.SIGINT and time.monotonic() - self._asked_at > SAME_PRESS_SECONDS
-        )
-        if self.at_once or insisting:
+        later = time.monotonic() - self._asked_at > SAME_PRESS_SECONDS
+        if self.at_once or (number == signal.SIGINT and later):
             self.at_once = False
             raise Interrupted
 

@@ -13,6 +13,7 @@ from refrl.base.errors import InputError, import_extra
 from refrl.datasets.columns import Header
 
 METADATA_CACHE_BYTES = 2**20
+DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
@@ -22,15 +23,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except PermissionError as error:
         raise InputError(f"There is no permission to read {path}.") from error
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path.name} cannot be read; it may be truncated or damaged ({error})."
         ) from error

@@ -7,23 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from refrl.base.errors import InputError
-from refrl.envs.spaces import Observations
+from refrl.envs.spaces import Layout, Observations, layout_of_space
 
 Header = tuple[tuple[int, ...], np.dtype]  # the shape and dtype of an array that is not read yet
-Layout = dict[str, spaces.Space]  # the parts of an observation in order, by the suffix of the key
-
-
-def layout_of_space(space: spaces.Space, suffix: str = "") -> Layout:
-    if isinstance(space, spaces.Dict):
-        parts = dict(space.items())
-    elif isinstance(space, spaces.Tuple):
-        parts = {f"_index_{index}": part for index, part in enumerate(space)}  # Minari's names
-    else:
-        return {suffix: space}
-    layout: Layout = {}
-    for key, part in parts.items():
-        layout |= layout_of_space(part, f"{suffix}/{key}")
-    return layout
 
 
 def space_of_arrays(headers: Mapping[str, Header], key: str) -> spaces.Space:

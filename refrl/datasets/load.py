@@ -17,7 +17,7 @@ from refrl.datasets.source import ReferenceScores, Source
 from refrl.datasets.task import settle_task, step_limit
 from refrl.datasets.transitions import to_transitions
 from refrl.envs.build import probe_spaces
-from refrl.envs.spaces import Actions, Observations, Spaces
+from refrl.envs.spaces import Actions, Observations, Spaces, layout_of_space
 
 
 @dataclass
@@ -137,7 +137,7 @@ def _read_for_task(source: Source, env: DictConfig) -> tuple[Episodes, Spaces]:
 
 
 def _read_without_task(source: Source, cfg: DictConfig, discrete: bool) -> tuple[Episodes, Spaces]:
-    layout = columns.layout_of_space(source.observation_space)
+    layout = layout_of_space(source.observation_space)
     episodes = source.read(layout, step_limit(cfg.env))
     space = actions.infer_action_space(episodes.actions, source.action_space, cfg.data, discrete)
     say(

@@ -1,5 +1,6 @@
 """Recording episodes as a Minari dataset."""
 
+import inspect
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from refrl.base.errors import InputError
 from refrl.datasets.minari_reader import SETTINGS_KEY
 from refrl.datasets.minari_store import MINARI_ID, store_folder
+from refrl.envs.spaces import layout_of_space
 
 
 class Episode(NamedTuple):
@@ -75,10 +77,13 @@ def _write(data: Path, env: gym.Env, metadata: dict[str, Any], episodes: Iterabl
     from minari.dataset.minari_storage import MinariStorage
 
     spec = _storable_spec(env, metadata[SETTINGS_KEY])
+    lossless: dict[str, Any] = {"jpeg_encoding": False}
+    if "jpeg_encoding" not in inspect.signature(MinariStorage.new).parameters:
+        parts, lossless = layout_of_space(env.observation_space).values(), {}
+        if any(part.dtype == np.uint8 and len(part.shape or ()) > 1 for part in parts):
+            raise InputError("Minari stores images as lossy JPEG before 0.5.4. Upgrade it.")
     try:
-        storage = MinariStorage.new(
-            data, env.observation_space, env.action_space, spec, jpeg_encoding=False
-        )
+        storage = MinariStorage.new(data, env.observation_space, env.action_space, spec, **lossless)
     except NotImplementedError as error:
         raise InputError(f"Minari cannot store this task's spaces: {error}.") from error
     storage.update_metadata({**metadata, "minari_version": minari.__version__})

@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium import spaces
 
-from refrl.datasets.columns import Layout
 from refrl.datasets.episodes import Episodes
+from refrl.envs.spaces import Layout
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Steps the environments with a policy, into preallocated arrays."""
 
-import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -11,16 +11,18 @@ import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
 
-from refrl.accelerate.function import bound
 from refrl.base.errors import Diverged, say
 from refrl.base.seeds import make_generator
 from refrl.base.transfer import Fields, fetch, send
 from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
+from refrl.envs.interface import Episode
+from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
 from refrl.utils.batches import as_batch, leaves_of, nest
 
-Policy = Callable[..., torch.Tensor | dict[str, torch.Tensor]]
 FLOAT32_MAX = 3.4e38
+# Where an episode ends: its raw return, its length, its success, and whether it has one.
+EPISODE_TOTALS = "episode_totals"
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -49,10 +51,10 @@ class Collector:
         self._is_init = np.ones((count, 1), bool)
         on_copy = acts_on_cpu_copy(cfg, policy, observations.is_image)
         self._copy = CpuCopy(policy) if on_copy else None
-        self._inputs = [torch.from_numpy(self._observation)]
-        if "is_init" in inspect.signature(policy).parameters:
-            self._inputs.append(torch.from_numpy(self._is_init))
-        self._sent: Fields = {}  # the next inputs, if they are on the device already
+        self._input = torch.from_numpy(self._observation)
+        self._extras = extra_inputs(policy, is_init=torch.from_numpy(self._is_init))
+        self._sent: list[Fields] = []
+        self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
         self._observation_ok = self._actions_ok = lambda _: True
         if not observations.is_image:
             self._observation_ok = _finiteness_test(observations.shape[0])
@@ -64,25 +66,15 @@ class Collector:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 steps = self._collect(math.ceil(frames / self._env.num_envs))
-            yield steps if self._device.type == "cpu" else self._to_device(steps)
+            if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
+                groups = [leaves_of(steps), {0: self._input}, self._extras]
+                fields, *self._sent = send(groups, self._device)
+                steps = nest(fields, steps.shape)
+            yield steps
 
-    def _to_device(self, steps: TensorDict) -> TensorDict:
-        """The policy's next inputs travel with the batch, which saves a copy."""
-        fields, self._sent = send([leaves_of(steps), dict(enumerate(self._inputs))], self._device)
-        return nest(fields, steps.shape)
-
-    def _bind_policy(self) -> Callable[[], Any]:
-        if self._device.type != "cpu" and not self._copy:
-            return self._act_on_device
-        return bound(self._policy, *self._inputs)
-
-    def _act_on_device(self) -> Fields:
-        inputs, self._sent = (
-            self._sent or send([dict(enumerate(self._inputs))], self._device)[0],
-            {},
-        )
-        outputs = self._policy(*inputs.values())
-        return fetch(outputs if isinstance(outputs, dict) else {"action": outputs})
+    def _bind_policy(self) -> Callable[[], Fields]:
+        device = torch.device("cpu") if self._copy else self._device
+        return bind_policy(self._policy, self._input, self._extras, device, self._sent)
 
     def _collect(self, length: int) -> TensorDict:
         simulators, actions = self._env.simulators, self._env.spaces.actions
@@ -96,12 +88,13 @@ class Collector:
         observation = np.empty(shape + current.shape[1:], current.dtype)
         successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
         is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
-        chosen: dict[str, np.ndarray] = {}
+        totals = np.zeros((*shape, 4), self._totals_dtype)
+        chosen: dict[Any, np.ndarray] = {}
         act, any_starting = self._bind_policy(), True
 
         for t in range(length):
-            observation[:, t], outputs = current, act()
-            for key, tensor in outputs.items() if type(outputs) is dict else [("action", outputs)]:
+            observation[:, t] = current
+            for key, tensor in act().items():
                 value = tensor.numpy(force=tensor.requires_grad)
                 if t == 0:
                     chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
@@ -125,12 +118,14 @@ class Collector:
                     terminated[i, t], truncated[i, t] = step.terminated, step.truncated
                     any_starting = True
                     self._begin_episode(i, step.restart)
-                    self._env.finished += [step.episode] if step.episode else []
+                    if step.episode:
+                        score, steps, success = step.episode
+                        totals[i, t] = score, steps, success or 0, success is not None
 
         outcome = {"observation": successor, "reward": reward, "done": terminated | truncated}
         outcome |= {"terminated": terminated, "truncated": truncated}
-        fields = _tensors(chosen | {"observation": observation, "is_init": is_init})
-        return as_batch(fields | {"next": as_batch(_tensors(outcome), shape)}, shape)
+        chosen |= {"observation": observation, "is_init": is_init, EPISODE_TOTALS: totals}
+        return nest(_tensors(chosen) | {"next": as_batch(_tensors(outcome), shape)}, shape)
 
     def _begin_episode(self, index: int, observation: np.ndarray) -> None:
         if not self._observation_ok(observation):
@@ -147,7 +142,7 @@ class Collector:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.frames, self._sent = state["frames"], {}
+        self.frames, self._sent = state["frames"], []
         self._generator.bit_generator.state = state["generator"]
         if state["simulators"] is None or self._env.simulators is None:
             return
@@ -162,6 +157,16 @@ class Collector:
                 "The episode in progress was not restored, so a new episode begins."
                 + (" A run started with env.restore=true replays its actions." if offer else "")
             )
+
+
+def episodes_in(steps: TensorDict) -> list[Episode]:
+    """Those that end in a collected batch."""
+    if (found := steps.get(EPISODE_TOTALS, None)) is None:
+        warnings.warn(f"A batch without {EPISODE_TOTALS} logs no train/return.", stacklevel=4)
+        return []
+    totals = fetch({0: found})[0].numpy().reshape(-1, 4)
+    ended = totals[totals[:, 1] > 0].tolist() if np.count_nonzero(totals) else []
+    return [Episode(score, int(steps), won if told else None) for score, steps, won, told in ended]
 
 
 def make_collector(env: Env, policy: Policy, cfg: DictConfig) -> Collector:

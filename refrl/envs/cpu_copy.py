@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from refrl.accelerate.backends.aot import has_compiler
 from refrl.accelerate.function import tensors_of
@@ -33,7 +33,7 @@ class CpuCopy:
 
     def __init__(self, policy: Callable[..., Any]) -> None:
         self._policy = policy
-        self._copies: dict[Tensor, Tensor] = {}  # kept, because a graph may hold views of them
+        self._copies: Any = WeakIdKeyDictionary()  # kept, because a graph may hold views of them
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -42,15 +42,11 @@ class CpuCopy:
         """
         homes = {tensor: tensor.data for tensor in tensors_of(self._policy)}
         fetched = fetch(homes)
-        self._copies = {
-            tensor: self._copies[tensor].copy_(value)
-            if tensor in self._copies
-            else torch.empty_like(homes[tensor], device="cpu").copy_(value)
-            for tensor, value in fetched.items()
-        }
+        for tensor in [tensor for tensor in homes if tensor not in self._copies]:
+            self._copies[tensor] = torch.empty_like(homes[tensor], device="cpu")
         try:
-            for tensor, copy in self._copies.items():
-                tensor.data = copy
+            for tensor, value in fetched.items():
+                tensor.data = self._copies[tensor].copy_(value)
             yield
             for tensor, home in homes.items():
                 if not torch.equal(tensor.data, fetched[tensor]):

@@ -1,22 +1,25 @@
 """The task as a training script sees it."""
 
-from __future__ import annotations
-
-from functools import cached_property
-from typing import TYPE_CHECKING
-
+import torch
 from omegaconf import DictConfig
+from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
 
-from refrl.base.catalog import preset_task_names
+from refrl.base.catalog import task_presets
 from refrl.base.errors import InputError
+from refrl.envs.atari import AtariGames
 from refrl.envs.build import plain, probe_spaces
-from refrl.envs.interface import Episode, Recorded, Simulators
+from refrl.envs.interface import Recorded, Simulators
 from refrl.envs.simulator import InProcess
-from refrl.envs.spaces import Spaces
+from refrl.envs.spaces import Actions, Spaces
 from refrl.envs.workers import InWorkers
 
-if TYPE_CHECKING:
-    from torchrl.data import TensorSpec
+
+def _action_spec(actions: Actions) -> TensorSpec:
+    if actions.is_continuous:
+        return Bounded(-1, 1, actions.shape) if actions.bounded.all() else Unbounded(actions.shape)
+    if actions.shape:
+        return MultiCategorical(actions.counts.tolist(), remove_singleton=False)
+    return Categorical(int(actions.counts))
 
 
 class Env:
@@ -26,8 +29,7 @@ class Env:
         self.settings, self.dataset = plain(cfg.env), dataset
         self.name, self.num_envs = self.settings["name"], self.settings["num_envs"]
         if self.settings["restore"] == "auto":  # any other environment may be real hardware
-            self.settings["restore"] = self.name in preset_task_names()
-        self.finished: list[Episode] = []  # the collector adds to it; the run logs and clears it
+            self.settings["restore"] = self.name in task_presets().values()
         self.simulators: Simulators | None = None
         self.spaces: Spaces
         if cfg.get("collector", {}).get("total_frames"):
@@ -35,23 +37,17 @@ class Env:
             self.spaces = self.simulators.spaces
         else:
             self.spaces = dataset.spaces if dataset else probe_spaces(cfg.env)
+        shape, is_image = self.spaces.observations.shape, self.spaces.observations.is_image
+        pixels = Bounded(0, 255, shape, dtype=torch.uint8)
+        self.observation_spec: TensorSpec = pixels if is_image else Unbounded(shape)
+        self.action_spec = _action_spec(self.spaces.actions)
 
     def _start(self, seed: int, threads: int) -> Simulators:
         if self.settings["library"] == "ale":
-            from refrl.envs.atari import AtariGames
-
             return AtariGames(self.settings, seed, threads)
         if self.settings["workers"]:
             return InWorkers(self.settings, seed)
         return InProcess(self.settings, seed, range(self.num_envs))
-
-    @cached_property
-    def observation_spec(self) -> TensorSpec:
-        return self.spaces.observation_spec()
-
-    @cached_property
-    def action_spec(self) -> TensorSpec:
-        return self.spaces.action_spec()
 
     def refuse(self, **alternatives: str) -> None:
         """Stop if the task has a trait that is named here, and recommend the value instead.

@@ -4,29 +4,30 @@ An agent sees a flat float32 vector or a channels-first uint8 image. It acts wit
 or with a flat vector in which every bounded dimension spans -1 to 1.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from refrl.base.errors import InputError
 
-if TYPE_CHECKING:
-    from torchrl.data import TensorSpec
-
 MIN_IMAGE_SIDE = 7
 HUGE = 1e30  # many environments write float32's maximum where they mean "no bound"
+Layout = dict[str, spaces.Space]  # the parts of an observation in order, by the suffix of the key
 
 
-def _leaves(space: spaces.Space) -> list[spaces.Space]:
+def layout_of_space(space: spaces.Space, suffix: str = "") -> Layout:
     if isinstance(space, spaces.Dict):
-        return [leaf for part in space.values() for leaf in _leaves(part)]
-    if isinstance(space, spaces.Tuple):
-        return [leaf for part in space for leaf in _leaves(part)]
-    return [space]
+        parts = dict(space.items())
+    elif isinstance(space, spaces.Tuple):
+        parts = {f"_index_{index}": part for index, part in enumerate(space)}  # Minari's names
+    else:
+        return {suffix: space}
+    layout: Layout = {}
+    for key, part in parts.items():
+        layout |= layout_of_space(part, f"{suffix}/{key}")
+    return layout
 
 
 def _is_image(space: spaces.Space) -> bool:
@@ -64,21 +65,19 @@ class Observations:
         self.shape = (stack * shape[0], *shape[1:])
 
     def _check(self) -> None:
-        space = self.space
+        space, leaves = self.space, layout_of_space(self.space).values()
         if self.is_image and space.dtype != np.uint8:
             raise InputError(
                 f"The observation is an image of {space.dtype}, shape {space.shape}; images must "
                 "be uint8. Convert it in a wrapper (env.wrappers), or flatten it on purpose with "
                 "gymnasium.wrappers.FlattenObservation."
             )
-        if not self.is_image and any(map(_is_image, _leaves(space))):
+        if not self.is_image and any(map(_is_image, leaves)):
             raise InputError(
                 f"The observation has an image inside a {type(space).__name__}, which is not "
                 "supported. Use a wrapper (env.wrappers) that returns the image alone or drops it."
             )
-        if not space.is_np_flattenable or any(
-            isinstance(leaf, spaces.Text) for leaf in _leaves(space)
-        ):
+        if not space.is_np_flattenable or any(isinstance(leaf, spaces.Text) for leaf in leaves):
             raise InputError(
                 f"The observation space {space} is not made of numbers of a fixed count. "
                 "Convert it in a wrapper (env.wrappers)."
@@ -189,21 +188,3 @@ class Spaces:
         if self.observations.is_image:
             found["images"] = f"image observations of shape {self.observations.space.shape}"
         return found
-
-    def observation_spec(self) -> TensorSpec:
-        import torch  # late, so that worker processes start without it
-        from torchrl.data import Bounded, Unbounded
-
-        shape = self.observations.shape
-        return Bounded(0, 255, shape, dtype=torch.uint8) if len(shape) == 3 else Unbounded(shape)
-
-    def action_spec(self) -> TensorSpec:
-        from torchrl.data import Bounded, Categorical, MultiCategorical, Unbounded
-
-        actions = self.actions
-        if actions.is_continuous:
-            bounded = actions.bounded.all()
-            return Bounded(-1, 1, actions.shape) if bounded else Unbounded(actions.shape)
-        if actions.shape:
-            return MultiCategorical(actions.counts.tolist(), remove_singleton=False)
-        return Categorical(int(actions.counts))

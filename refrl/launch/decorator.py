@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import hydra
 import yaml
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from refrl.base.errors import InputError
+from refrl.launch.config_files import PLUGINS
 from refrl.launch.explain import explain
 from refrl.launch.job import Job, Train
 from refrl.launch.messages import exit_status
@@ -50,12 +50,6 @@ def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
     return decorate
 
 
-def _read_header(text: str) -> dict[str, str | None]:
-    """Hydra's own misses `# @package` after a comment, a `---` or Windows' byte-order mark."""
-    found = re.search(r"^\ufeff?[ \t]*#\s*@package[ \t]+(\S+)", text, re.MULTILINE)
-    return {"package": found[1] if found else None}
-
-
 def _launch(job: Job, arguments: list[str]) -> None:
     def task(cfg: DictConfig) -> None:
         job(cfg)
@@ -70,15 +64,17 @@ def _launch(job: Job, arguments: list[str]) -> None:
     launch_id = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
     OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
     on_slurm = "hydra/launcher=submitit_slurm" in arguments
-    with (
-        sweeping(on_slurm) if asks_for_sweep(arguments) else nullcontext(),
-        mock.patch.object(sys, "argv", argv),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra then raises instead of exiting
-        mock.patch.object(ConfigSource, "_get_header_dict", staticmethod(_read_header)),
-    ):
-        try:
+    for plugin in PLUGINS:
+        Plugins.instance().register(plugin)
+    full_error = os.environ.get("HYDRA_FULL_ERROR", "0")
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises instead of exiting
+    given, sys.argv = sys.argv, argv
+    try:
+        with sweeping(on_slurm) if asks_for_sweep(arguments) else nullcontext():
             hydra.main(str(job.config_file.parent), name, version_base="1.3")(task)()
-        except CONFIG_ERRORS as error:
-            raise explain(error, job.config_file) from error
-        except OSError as error:  # Hydra makes the folder before the job begins
-            raise InputError(f"The run cannot start: {error}") from error
+    except CONFIG_ERRORS as error:
+        raise explain(error, job.config_file) from error
+    except OSError as error:  # Hydra makes the folder before the job begins
+        raise InputError(f"The run cannot start: {error}") from error
+    finally:
+        sys.argv, os.environ["HYDRA_FULL_ERROR"] = given, full_error

@@ -8,12 +8,10 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from refrl.base.catalog import ALGORITHMS
 from refrl.base.errors import InputError, Interrupted, RunError, say
-
-if TYPE_CHECKING:
-    from refrl.base.run_folder import RunFolder
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -51,8 +49,8 @@ def exit_status(command: Callable[[], object]) -> int:
     return 0
 
 
-def print_result(folder: "RunFolder", scores: dict[str, float]) -> None:
-    summary, path = folder.summary, short(folder.path)
+def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]) -> None:
+    path = short(folder)
     if summary["eval_return_mean"] is not None:
         mean, std = summary["eval_return_mean"], summary["eval_return_std"]
         print(f"Score: {mean:.1f} +- {std:.1f} over {summary['eval_episodes']} episodes")
@@ -65,6 +63,12 @@ def print_result(folder: "RunFolder", scores: dict[str, float]) -> None:
     if summary["env"]:
         print(f"Next: {shell(*program('refrl'), 'eval', path, '--video', 'agent.mp4')}")
     sys.stdout.flush()
+
+
+def resume_command(script: Path, folder: Path) -> str:
+    if script.parent.parent == ALGORITHMS:
+        return shell(*program("refrl"), "train", script.stem, f"resume={short(folder)}")
+    return shell(*program("python"), short(script), f"resume={short(folder)}")
 
 
 def short(path: Path | str) -> str:

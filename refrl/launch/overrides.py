@@ -18,9 +18,8 @@ NO_CHOICE = "none"  # Hydra takes no null for a group, but an optional group may
 
 def tuned_group(config_name: str) -> str:
     """`config.yaml` goes with `tuned/`, and `discrete_config.yaml` with `discrete_tuned/`."""
-    return (
-        config_name.removesuffix("config") + "tuned" if config_name.endswith("config") else "tuned"
-    )
+    prefix = config_name.removesuffix("config")
+    return "tuned" if prefix == config_name else f"{prefix}tuned"
 
 
 def quote(text: str) -> str:
@@ -51,12 +50,7 @@ def asks_for_sweep(arguments: list[str]) -> bool:
 
 def rewrite(arguments: list[str], config_name: str) -> list[str]:
     is_sweep = asks_for_sweep(arguments)
-    rewritten = [
-        _rewrite(argument, config_name, is_sweep)
-        if "=" in argument and argument[0] != "-"
-        else argument
-        for argument in arguments
-    ]
+    rewritten = [_rewrite(argument, config_name, is_sweep) for argument in arguments]
     given = {key_of(argument): argument.partition("=")[2] for argument in rewritten}
     if "hydra/launcher" in given and not is_sweep:
         raise InputError("hydra/launcher applies to sweeps only. Add -m, even for a single job.")
@@ -80,7 +74,9 @@ def rewrite(arguments: list[str], config_name: str) -> list[str]:
 
 
 def _rewrite(override: str, config_name: str, is_sweep: bool) -> str:
-    left, _, value = override.partition("=")
+    left, equals, value = override.partition("=")
+    if not equals or override[0] == "-":
+        return override
     key = key_of(override)
     if key in ("tuned", "preset"):
         group = tuned_group(config_name) if key == "tuned" else key

@@ -15,12 +15,8 @@ def describe_presets(
     cfg: DictConfig, defaults: dict[str, Any], config_file: Path, choices: dict[str, Any]
 ) -> list[str]:
     lines, now = [], flat(cfg)
-    groups = [
-        ("tuned", tuned_group(config_file.stem)),
-        ("preset", "preset"),
-        ("preset", "preset/tuned"),
-    ]
-    for name, group in groups:
+    for group in (tuned_group(config_file.stem), "preset", "preset/tuned"):
+        name = "preset" if group.startswith("preset") else "tuned"
         choice, folder = choices.get(group) or NO_CHOICE, config_file.parent / group
         file = folder / f"{choice}.yaml"
         if not file.is_file():

@@ -15,25 +15,29 @@ from torch import Tensor, nn
 from refrl.base.errors import InputError
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
+from refrl.envs.policy_call import as_fields, extra_inputs
 from refrl.envs.spaces import Observations, Spaces
 
 
 class Deployed(nn.Module):
     """Raw observations to actions that the environment accepts: `Actions.decode`, in torch."""
 
-    def __init__(self, policy: nn.Module, spaces: Spaces) -> None:
+    def __init__(self, policy: nn.Module, spaces: Spaces, device: torch.device) -> None:
         super().__init__()
         self.policy, self._actions = policy, spaces.actions
+        self.takes_is_init = bool(extra_inputs(policy, is_init=torch.ones(1)))
         self._channels_last = spaces.observations.channels_last
         self._dtype = torch.from_numpy(np.empty(0, spaces.actions.space.dtype)).dtype
         names = ("scale", "center", "low", "high") if spaces.actions.is_continuous else ("start",)
         for name in names:
-            self.register_buffer(name, torch.tensor(getattr(spaces.actions, name)))
+            bound = torch.tensor(getattr(spaces.actions, name))
+            narrow = device.type == "mps" and bound.is_floating_point()  # it has no float64
+            self.register_buffer(name, (bound.float() if narrow else bound).to(device))
 
-    def forward(self, observation: Tensor) -> Tensor:
-        action = self.policy(
-            observation.permute(0, 3, 1, 2) if self._channels_last else observation
-        )
+    def forward(self, observation: Tensor, is_init: Tensor | None = None) -> Tensor:
+        observation = observation.permute(0, 3, 1, 2) if self._channels_last else observation
+        extras = {"is_init": is_init} if self.takes_is_init else {}
+        action: Any = as_fields(self.policy(observation, **extras))["action"]
         if self._actions.is_continuous:
             action = action * self.scale + self.center
             action = (action.round() if self._actions.rounds else action).clamp(self.low, self.high)
@@ -81,18 +85,19 @@ class PolicyFile:
         policy = copy.deepcopy(self._policy).cpu()
         for weight in policy.parameters():  # a channels-last weight would not load again
             weight.data = weight.data.contiguous()
-        deployed = Deployed(policy, self._spaces).eval().requires_grad_(False)
+        deployed = Deployed(policy, self._spaces, torch.device("cpu")).eval().requires_grad_(False)
         one = _blank_input(self._spaces.observations)
         example = torch.cat([one, one]).contiguous()
-        program = torch.export.export(
-            deployed, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
-        )
+        extras = extra_inputs(policy, is_init=torch.ones(2, 1, dtype=torch.bool))
+        sizes = {name: {0: torch.export.Dim.DYNAMIC} for name in ("observation", *extras)}
+        program = torch.export.export(deployed, (example,), extras, dynamic_shapes=sizes)
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # it names files of the machine that trained
             if node.target is torch.ops.aten._assert_tensor_metadata.default:
                 program.graph.erase_node(node)  # it insists on the CPU, also after `.to("cuda")`
         program.graph_module.recompile()
-        description = self._describe(example, deployed(example))
+        description = self._describe(example, deployed(example, **extras))
+        description["extra_inputs"] = {name: _layout(value) for name, value in extras.items()}
         write_text(self._folder / "policy.json", json.dumps(description, indent=2) + "\n")
         return program
 

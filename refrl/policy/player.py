@@ -1,21 +1,20 @@
 """Plays whole episodes with a deterministic policy, on an environment of their own."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from refrl.accelerate.function import bound
 from refrl.base.errors import Diverged, say
 from refrl.base.global_rng import forked_randomness, seed_globals
 from refrl.base.seeds import make_generator
 from refrl.envs.build import build_single, spaces_of
 from refrl.envs.interface import Episode, Settings
+from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
 from refrl.envs.simulator import as_number, success_of
 from refrl.policy.export import as_policy_input
 from refrl.policy.video import Video
@@ -33,12 +32,10 @@ class Player:
         limit = settings["max_episode_steps"] or getattr(self.env.spec, "max_episode_steps", None)
         self.cap = cap or limit or getattr(self.env, "max_episode_steps", None) or DEFAULT_CAP
         self._told_of_cap = False
+        self.device = torch.device("cpu")  # where the policy's weights are
 
     def steps(
-        self,
-        policy: Callable[[Tensor], Tensor],
-        seed: int,
-        disturb: Callable[[Any], Any] | None = None,
+        self, policy: Policy, seed: int, disturb: Callable[[Any], Any] | None = None
     ) -> Iterator[tuple[Any, ...]]:
         """One episode: first (observation,), then (observation, action, reward, ends, info)."""
         observations = self.spaces.observations
@@ -46,16 +43,16 @@ class Player:
         yield (raw,)
         stacked = observations.begin(observations.encode(raw))
         batch = as_policy_input(observations, stacked).contiguous().clone()
-        window = (
-            batch[0].permute(2, 0, 1).numpy() if observations.channels_last else batch[0].numpy()
-        )
+        window = (batch[0].permute(2, 0, 1) if observations.channels_last else batch[0]).numpy()
+        is_init = np.ones((1, 1), bool)
+        extras = extra_inputs(policy, is_init=torch.from_numpy(is_init))
         with torch.no_grad():
-            act = torch.no_grad()(bound(policy, batch))
+            act = torch.no_grad()(bind_policy(policy, batch, extras, self.device))
         for length in range(1, self.cap + 1):
             if not (observations.is_image or math.isfinite(stacked.sum(dtype=np.float64))):
                 raise Diverged(f"the observation is not finite at step {length} of an evaluation")
-            window[...] = stacked
-            action = act().numpy(force=True)[0]
+            window[...], is_init[...] = stacked, length == 1
+            action = act()["action"].numpy(force=True)[0]
             action = disturb(action) if disturb else action
             raw, reward, terminated, truncated, info = self.env.step(action)
             if length == self.cap and not (terminated or truncated):
@@ -82,7 +79,7 @@ class Player:
 
     def evaluate(
         self,
-        policy: Callable[[Tensor], Tensor],
+        policy: Policy,
         episodes: int,
         seed: int,
         epsilon: float = 0.0,
@@ -94,8 +91,8 @@ class Player:
             seed_globals(seed, "evaluation")
             for i in range(episodes):
                 disturb = self.with_random_actions(epsilon, seed + i) if epsilon else None
-                filming = Video(self.env, video) if video and i == 0 else contextlib.nullcontext()
-                with filming as film:
+                film = Video(self.env, video) if video and i == 0 else None
+                with closing(film) if film else nullcontext():
                     results.append(_score(self.steps(policy, seed + i, disturb), film))
         return results
 

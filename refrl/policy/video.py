@@ -54,9 +54,6 @@ class Video:
             self._writer = imageio.get_writer(self._path, **options)
         self._writer.append_data(frame)
 
-    def __enter__(self) -> "Video":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         if self._writer is not None:
             self._writer.close()

@@ -1,13 +1,14 @@
 """The replay buffer that scripts use, built from the config."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
+from torch import Tensor
 from torchrl.data import ReplayBuffer
 
 from refrl.base.errors import InputError, say
@@ -20,8 +21,8 @@ from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
-from refrl.replay.storage import Steps
-from refrl.utils.batches import leaves_of, nest
+from refrl.replay.storage import Steps, stored_fields
+from refrl.utils.batches import nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
 MOST_AT_ONCE = 64  # samples that cross to a GPU in one copy
@@ -29,9 +30,8 @@ MOST_AT_ONCE = 64  # samples that cross to a GPU in one copy
 
 def _bytes_per_step(spaces: Spaces) -> int:
     observations = spaces.observations
-    stored = (
-        math.prod(observations.frame_shape) if observations.is_image else 8 * observations.shape[0]
-    )
+    stored = math.prod(observations.frame_shape)
+    stored *= 1 if observations.is_image else 8 * observations.stack  # float32, and its successor
     return stored + 8 * math.prod(spaces.actions.shape) + BOOKKEEPING_BYTES
 
 
@@ -39,45 +39,35 @@ class Replay(ReplayBuffer):
     """A sample also holds `steps_to_next_obs`, `priority_weight` and `index`."""
 
     def __init__(self, env: Env, cfg: DictConfig) -> None:
-        settings, dataset = cfg.replay_buffer, env.dataset
-        self._device, self._streams = torch.device(cfg.device), env.num_envs
+        settings, reward, dataset = cfg.replay_buffer, cfg.reward, env.dataset
+        self._device, streams = torch.device(cfg.device), env.num_envs
         self._utd_ratio, self._warm_up = cfg.optim.utd_ratio, cfg.collector.init_random_frames
         self._offline_steps = offline_steps(cfg)
         self._budget = budget(cfg)
         self._fingerprint, self._first_beta = dataset and dataset.fingerprint, settings.beta
-        self._frames = self._frames_served = self._samples = 0
+        self._frames = self._frames_served = self._samples = self._emptied = 0
         self._rows_needed = 1
-        self._hold = (
-            EpisodeHold(cfg.reward.densify_discount, settings.size) if cfg.reward.densify else None
-        )
+        self._hold = EpisodeHold(reward.densify_discount, settings.size) if reward.densify else None
         observations = env.spaces.observations
         saved = cfg.checkpoint.replay
         self._saves_rows = not observations.is_image if saved == "auto" else saved
 
-        online = min(
-            settings.size, math.ceil(cfg.collector.total_frames / self._streams) * self._streams
-        )
+        collected = math.ceil(cfg.collector.total_frames / streams) * streams
+        online = min(settings.size, collected)
         capacity = online + (len(dataset.transitions) if dataset else 0)
         memory = Memory(settings, self._device, capacity * _bytes_per_step(env.spaces))
         if online or memory.is_mapped or memory.device.type != "cpu":
             memory.require(capacity)
-        frames = (
-            Frames(observations, capacity, self._streams, memory) if observations.is_image else None
-        )
+        frames = Frames(observations, capacity, streams, memory) if observations.is_image else None
         self._steps = Steps(capacity, memory, frames, settings.n_step, cfg.loss.gamma)
         generator = make_generator(cfg.seed, "replay")
         sampler = Uniform(generator)
         if settings.prioritized:
             sampler = Prioritized(generator, capacity, settings.alpha, settings.beta)
+        super().__init__(storage=self._steps, sampler=sampler, batch_size=cfg.optim.batch_size)
         # Priorities change with every update, and images are large.
         singly = self._device.type == "cpu" or settings.prioritized or observations.is_image
         self._at_once = 1 if singly else MOST_AT_ONCE
-        super().__init__(
-            storage=self._steps,
-            sampler=sampler,
-            batch_size=cfg.optim.batch_size,
-            collate_fn=_as_it_is,
-        )
         if dataset and cfg.collector.total_frames > online:
             say(
                 f"Warning: after replay_buffer.size={online:,} online frames, new ones replace the "
@@ -87,20 +77,47 @@ class Replay(ReplayBuffer):
             self._steps.adopt(dataset.transitions)
             sampler.extend(torch.arange(len(self)))
 
-    def extend(self, steps: TensorDict) -> None:
-        """Store a batch [env, time] from the collector."""
-        self._frames += steps.numel()
-        parts = [steps]
+    def extend(self, steps: TensorDict) -> Tensor:
+        """Store a batch [env, time] from the collector, or single rows, which are not frames."""
+        self._frames += steps.numel() if steps.ndim == 2 else 0
+        steps = self._transform.inv(steps.copy()) if len(self._transform) else steps
+        if steps is None:  # a transform has held them back
+            return torch.zeros(0, dtype=torch.int64)
+        parts = [steps if steps.ndim == 2 else self._steps.as_stream(steps, self._hold is None)]
         if self._hold:
-            parts = self._hold.release(nest(fetch(leaves_of(steps)), steps.shape))
+            parts = self._hold.release(nest(fetch(stored_fields(steps)), steps.shape))
+        slots = []
         for part in parts:
             streams, length = part.shape
             longest = self._steps.max_size // streams
             for piece in part.split(longest, 1) if length > longest else [part]:
-                self._sampler.extend(self._steps.append(piece))
+                slots.append(self._steps.append(piece))
+                self._sampler.extend(slots[-1])
+        return slots[0] if len(slots) == 1 else torch.cat([torch.zeros(0).long(), *slots])
 
-    def sample(self, batch_size: int | None = None) -> TensorDict:
-        return self._batches(1, batch_size or self.batch_size)[0]
+    def add(self, step: TensorDict) -> int:
+        (slot,) = self.extend(step.unsqueeze(0)).tolist()
+        return slot
+
+    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+        if not (len(self._steps) and self.is_alive):
+            raise RuntimeError("An empty or shut down replay buffer cannot be sampled.")
+        (batch,) = self._batches(1, batch_size or self.batch_size)
+        return (batch, dict(batch.select("index", "priority_weight"))) if return_info else batch
+
+    def empty(self, empty_write_count: bool = True) -> None:
+        self._emptied = 0 if empty_write_count else self.write_count
+        super().empty()
+        if self._hold:
+            self._hold.load_state_dict({})
+
+    @property
+    def write_count(self) -> int:
+        return self._emptied + self._steps.written
+
+    def stats(self) -> dict[str, Any]:
+        stats = super().stats() | {"write_count": self.write_count, "sample_calls": self._samples}
+        return {key: value for key, value in stats.items() if key != "samples_returned"}
 
     def _batches(self, count: int, size: int) -> list[TensorDict]:
         """Of the two `send`s at most one copies: the rows' places to the GPU, or else the rows."""
@@ -118,7 +135,7 @@ class Replay(ReplayBuffer):
             self._sampler.beta = self._first_beta + (1 - self._first_beta) * min(progress, 1)
         self._samples += 1
         index, info = self._sampler.sample(self._steps, size)
-        weight = info["priority_weight"] if info else torch.from_numpy(np.ones(size, np.float32))
+        weight = info.get("priority_weight", torch.from_numpy(np.ones(size, np.float32)))
         return self._steps.locate(index.numpy()) | {"weight": weight}
 
     def batches_due(self) -> Iterator[TensorDict]:
@@ -166,8 +183,23 @@ class Replay(ReplayBuffer):
             self._hold.load_state_dict(state["held"])
 
 
-def _as_it_is(batch: TensorDict) -> TensorDict:
-    return batch
+def _not_offered(name: str) -> Callable[..., Any]:
+    def refuse(replay: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(replay, Replay) and not hasattr(replay, "_at_once"):  # still being built
+            return getattr(ReplayBuffer, name)(replay, *args, **kwargs)
+        raise NotImplementedError(
+            f"refrl's replay buffer does not offer {name}(). See docs/replay.md for what it does."
+        )
+
+    return refuse
+
+
+# Any other method of TorchRL's, a future one too, would go around the links between the steps.
+INHERITED = """append_transform as_dataset can_sample client insert_transform mark_update next
+    read_all_in_order set_sampler shutdown start synchronize update_priority write_all"""
+for _name in set(dir(ReplayBuffer)) - {*INHERITED.split(), *vars(Replay)}:
+    if not _name.startswith("_") and callable(getattr(ReplayBuffer, _name)):
+        setattr(Replay, _name, _not_offered(_name))
 
 
 def make_replay_buffer(env: Env, cfg: DictConfig) -> Replay:

@@ -42,10 +42,8 @@ class Frames:
         for row, number in enumerate(numbers.tolist()):
             self._firsts.pop(number - self._size, None)
             if previous[row] < 0:
-                first, seen = (
-                    images[row].reshape(self._stack, *self._frames.shape[1:])
-                    for images in (observation, on_host)
-                )
+                first = observation[row].unflatten(0, (self._stack, -1))
+                seen = on_host[row].reshape(first.shape)
                 is_padded = (seen == seen[-1]).all()  # unless stored from mid-episode
                 self._firsts[number] = (first[-1:] if is_padded else first).clone()
 

@@ -9,12 +9,19 @@ from torch import Tensor
 from torchrl.data import TensorStorage
 
 from refrl.base.transfer import Fields, fetch, send
+from refrl.envs.collector import EPISODE_TOTALS
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory, write_around
 from refrl.utils.batches import leaves_of, nest
 
 REWARD, DONE = ("next", "reward"), ("next", "done")
 OBSERVATIONS = ("observation", ("next", "observation"))
+
+
+def stored_fields(steps: TensorDict) -> Fields:
+    fields = leaves_of(steps)
+    fields.pop(EPISODE_TOTALS, None)
+    return fields
 
 
 def _by_time(values: Any) -> Any:
@@ -58,7 +65,7 @@ class Steps(TensorStorage):
 
     def append(self, steps: TensorDict) -> Tensor:
         """Store a batch [env, time] that fits the ring, and return its slots."""
-        streams, given = len(steps), leaves_of(steps)
+        streams, given = len(steps), stored_fields(steps)
         placed = fetch(given) if self._on_cpu else send([given], self.device)[0]
         fields = {key: _by_time(self._view(leaf)) for key, leaf in placed.items()}
         numbers = np.arange(self.written, self.written + steps.numel())
@@ -74,6 +81,28 @@ class Steps(TensorStorage):
         self.written += len(numbers)
         self._len = min(self.written, self.max_size)
         return torch.from_numpy(numbers % self.max_size)
+
+    def as_stream(self, rows: TensorDict, allowed: bool = True) -> TensorDict:
+        """Single rows, such as a sample's, as a batch that `append` takes."""
+        if self._linked or not allowed:
+            raise NotImplementedError(
+                "With n-step returns, images or reward.densify, replay takes only batches "
+                "[env, time]: a single row does not say which step follows it."
+            )
+        rows = rows.exclude("index", "priority_weight", "steps_to_next_obs").reshape(1, -1)
+        if self._leaves and (odd := stored_fields(rows).keys() ^ self._leaves.keys()):
+            raise KeyError(f"These rows and those in replay differ in the fields {odd}.")
+        return rows
+
+    def set(self, cursor: Any, data: TensorDict, **options: Any) -> None:
+        """`replay[index] = rows`."""
+        slots = torch.arange(len(self))[cursor].flatten()
+        for key, value in stored_fields(self.as_stream(data)).items():
+            self._leaves[key][slots] = value[0].to(self.device)
+
+    def _empty(self) -> None:
+        self.written = self._len = self._given = 0
+        self._open = self._open[:0]
 
     def _link(
         self, numbers: np.ndarray, streams: int, is_init: np.ndarray, done: np.ndarray
@@ -171,7 +200,7 @@ class Steps(TensorStorage):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        start = state["start"]
+        start = self._given = state["start"]
         if state["rows"]:
             self._write(state["rows"], start)
         self.written, self._open = state["written"], state["open"]

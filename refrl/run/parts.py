@@ -28,7 +28,7 @@ def _shapes(weights: dict[str, Tensor]) -> str:
     return ", ".join([*matrices[:2], "..."])
 
 
-class Tracked:
+class Parts:
     def __init__(self) -> None:
         self.parts: dict[str, Any] = {}
         self._stepped: set[Optimizer] = set()

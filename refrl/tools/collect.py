@@ -46,10 +46,8 @@ def collect(
             scores.append(sum(rewards))
             yield Episode(start, first + observations, actions, rewards, terminations, truncations)
 
-    settings = {
-        key: plain(cfg.env)[key]
-        for key in ("name", "library", "kwargs", "wrappers", "max_episode_steps")
-    }
+    recorded = ("name", "library", "kwargs", "wrappers", "max_episode_steps")
+    settings = {key: plain(cfg.env)[key] for key in recorded}
     with closing(player), tqdm(total=frames, unit=" frames", disable=None) as bar:
         path = write_dataset(dataset_id, player.env, settings, episodes(bar))
     print(f"{frames:,} frames in {len(scores):,} episodes, mean return {fmean(scores):.1f}")
@@ -64,8 +62,7 @@ def _noise(player: Player, noise: float, seed: int) -> Callable[[Any], Any] | No
         return player.with_random_actions(noise, seed)
 
     def disturb(action: Any) -> Any:
-        return actions.decode(
-            actions.encode(action[None]) + generator.normal(0, noise, actions.shape)
-        )[0]
+        noisy = actions.encode(action[None]) + generator.normal(0, noise, actions.shape)
+        return actions.decode(noisy)[0]
 
     return disturb if noise else None

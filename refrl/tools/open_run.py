@@ -9,10 +9,11 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from refrl.base.errors import InputError, nearest
-from refrl.base.run_folder import read_config, read_json
+from refrl.base.run_folder import read_config, read_summary
 from refrl.base.settings import key_of, matches
 from refrl.envs.build import plain
 from refrl.launch.checks import check_values
+from refrl.launch.keys import read_keys
 from refrl.policy.export import load_policy, shapes_of
 from refrl.policy.player import Player
 
@@ -23,7 +24,7 @@ CHANGEABLE = (
 
 
 def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, Player, DictConfig]:
-    seed = read_json(folder / "summary.json")["seed"]
+    seed = read_summary(folder)["seed"]
     for override in overrides:
         if "=" not in override or not matches(key_of(override), CHANGEABLE):
             hint = nearest(key_of(override), CHANGEABLE)
@@ -35,7 +36,7 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
         cfg.merge_with(OmegaConf.from_dotlist([override.lstrip("+") for override in overrides]))
     except (OmegaConfBaseException, YAMLError) as error:
         raise InputError(f"Cannot read {' '.join(overrides)}: {error}") from error
-    check_values(cfg, {})
+    check_values(cfg, {}, read_keys().limits)
     if cfg.env.name is None:
         raise InputError(f"{folder} was trained without a simulator. Name one with env.name=ID.")
     player = Player(plain(cfg.env), cfg.eval.max_episode_steps, render)

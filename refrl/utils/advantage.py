@@ -21,10 +21,7 @@ def estimate_advantage(
     if lmbda * gamma == 0:
         advantage = functional.td0_advantage_estimate(gamma, value, next_value, *outcome)
         return advantage, advantage + value
-    short = steps.shape[-1] <= LONGEST_LOOP or is_compiling()
-    estimator = (
-        functional.generalized_advantage_estimate
-        if short
-        else functional.vec_generalized_advantage_estimate
-    )
+    estimator = functional.vec_generalized_advantage_estimate
+    if steps.shape[-1] <= LONGEST_LOOP or is_compiling():
+        estimator = functional.generalized_advantage_estimate
     return estimator(gamma, lmbda, value, next_value, *outcome)

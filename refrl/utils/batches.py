@@ -12,7 +12,7 @@ def as_batch(fields: dict[str, Any], batch_size: Sequence[int]) -> TensorDict:
     return TensorDict._new_unsafe(fields, torch.Size(batch_size), nested=False)
 
 
-def nest(fields: dict[Any, torch.Tensor], batch_size: Sequence[int]) -> TensorDict:
+def nest(fields: dict[Any, Any], batch_size: Sequence[int]) -> TensorDict:
     """Like `as_batch`, for keys that may be tuples such as ("next", "reward")."""
     root: dict[str, Any] = {}
     children: dict[str, dict[Any, torch.Tensor]] = {}
@@ -26,7 +26,7 @@ def nest(fields: dict[Any, torch.Tensor], batch_size: Sequence[int]) -> TensorDi
     return as_batch(root, batch_size)
 
 
-def leaves_of(batch: TensorDict) -> dict[Any, torch.Tensor]:
+def leaves_of(batch: TensorDict | dict[Any, Any]) -> dict[Any, torch.Tensor]:
     """The inverse of `nest`."""
     fields = {}
     for key, value in batch.items():

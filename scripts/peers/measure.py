@@ -9,6 +9,7 @@ from pathlib import Path
 
 from refrl.base.catalog import find_script
 from refrl.base.errors import RunError
+from refrl.base.run_folder import read_summary
 
 from .install import python_of
 from .process import run_pinned
@@ -54,7 +55,7 @@ class Bench:
             command = [sys.executable, *self._our_run(row, window), f"hydra.run.dir='{run}'"]
             command.append("precision=bf16" if side == OURS_BF16 else "precision=fp32")
             finished = run_pinned(command, self.core, _using(cache))
-            summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
+            summary = read_summary(run)
             if summary["compiled"] is not True:
                 raise RunError(f"The {name} row ran without compiling, so its time does not count.")
             rate = _steady_rate(run, row.warm_up, row.warm_up + window)

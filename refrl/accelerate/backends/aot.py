@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -42,9 +41,7 @@ def has_compiler() -> bool:
     """Whether the compiler that Inductor will call answers."""
     command = [cxx_compiler(), "/help" if sys.platform == "win32" else "--version"]
     try:
-        return (
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
-        )
+        return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
     except OSError:
         return False
 
@@ -83,9 +80,8 @@ def _key(trace: Trace, leaves: list[Tensor]) -> str:
     """Covers the CPU, because machines of different kinds may share a home folder."""
     shapes = [(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
     machine = (torch.__version__, cpu_identity(), torch.get_num_threads())
-    return hashlib.sha256(
-        repr((trace.fingerprint(), shapes, machine, OPTIONS)).encode()
-    ).hexdigest()
+    identity = repr((trace.fingerprint(), shapes, machine, OPTIONS))
+    return hashlib.sha256(identity.encode()).hexdigest()
 
 
 def _open(path: Path) -> Code:
@@ -102,7 +98,7 @@ def _load(path: Path) -> Code | None:
 
 
 def _build(graph: fx.GraphModule, examples: tuple[Tensor, ...], path: Path) -> None:
-    from torch._inductor import config
+    from torch._inductor import aoti_compile_and_package, config
     from torch._inductor.utils import fresh_cache
 
     known = config.get_config_copy()  # older releases lack some options, and do without them
@@ -110,19 +106,14 @@ def _build(graph: fx.GraphModule, examples: tuple[Tensor, ...], path: Path) -> N
     # Inductor works in a folder of its own, so a kill can leave nothing half-written for later.
     with tempfile.TemporaryDirectory(prefix="refrl-", ignore_cleanup_errors=True) as scratch:
         with fresh_cache(dir=scratch, delete=False), _quiet(), forked_randomness(), torch.no_grad():
-            build = functools.partial(
-                torch._inductor.aoti_compile_and_package,
-                torch.export.export(graph, examples),
-                package_path=os.path.join(scratch, "code.pt2"),
-            )
+            program, package = torch.export.export(graph, examples), Path(scratch, "code.pt2")
+            build = functools.partial(aoti_compile_and_package, program, package_path=str(package))
             try:
-                package = build(inductor_configs=dict(options))
+                build(inductor_configs=dict(options))
             except Exception:  # precompiled headers are shared, so a kill may have damaged them
-                package = build(
-                    inductor_configs=options | {"aot_inductor.precompile_headers": False}
-                )
+                build(inductor_configs=options | {"aot_inductor.precompile_headers": False})
         with replacing(path) as file:
-            file.write(Path(package).read_bytes())
+            file.write(package.read_bytes())
 
 
 @contextmanager

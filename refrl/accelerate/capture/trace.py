@@ -17,6 +17,9 @@ from refrl.accelerate.capture.layout import Layout, NotCapturable, builder, flat
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.watch import Place, Watch
 
+Function = Callable[..., Any]
+Rules = dict[Any, Function]  # operations to record as others
+
 
 @dataclass
 class Trace:
@@ -40,17 +43,12 @@ class Trace:
         return f"{self.graph.code}{state}{[(c.dtype, c.tolist()) for c in constants]}"
 
 
-def trace(
-    function: Callable[..., Any],
-    layout: Layout,
-    leaves: list[Tensor],
-    decompositions: dict[Any, Callable[..., Any]],
-) -> Trace:
+def trace(function: Function, layout: Layout, leaves: list[Tensor], rules: Rules) -> Trace:
     """Raises `NotCapturable`, with all state as it was, if a graph would behave differently."""
     before = Watch(function)
     with _keeping_gradients(before.tensors):
         try:
-            return _trace(function, layout, leaves, decompositions, before)
+            return _trace(function, layout, leaves, rules, before)
         except BaseException:
             before.changes(undo=True)
             raise
@@ -68,11 +66,7 @@ def _keeping_gradients(tensors: list[Tensor]) -> Iterator[None]:
 
 
 def _trace(
-    function: Callable[..., Any],
-    layout: Layout,
-    leaves: list[Tensor],
-    decompositions: dict[Any, Callable[..., Any]],
-    before: Watch,
+    function: Function, layout: Layout, leaves: list[Tensor], rules: Rules, before: Watch
 ) -> Trace:
     if any(leaf.requires_grad for leaf in leaves):
         raise NotCapturable("an argument requires a gradient")
@@ -106,7 +100,7 @@ def _trace(
     shapes = TracingContext(FakeTensorMode(allow_fallback_kernels=True))
     arguments = [leaf.clone() for leaf in leaves]  # one tensor passed twice would be one input
     with dry_run(watch.tensors, strict=True) as log, tracing(shapes):
-        graph = make_fx(guarded, decompositions)(*arguments)
+        graph = make_fx(guarded, rules)(*arguments)
 
     def is_written(tensor: Tensor) -> bool:
         return tensor.untyped_storage().data_ptr() in log.saved
@@ -123,10 +117,8 @@ def _trace(
     for tensor in reads.tested:
         watch.add_condition(tensor)
     _, result, (_, stored, *_) = output_layouts[-1]
-    by_argument, by_state = (
-        [i for i, tensor in enumerate(tensors) if is_written(tensor)]
-        for tensors in (arguments, state)
-    )
+    by_argument = [i for i, tensor in enumerate(arguments) if is_written(tensor)]
+    by_state = [i for i, tensor in enumerate(state) if is_written(tensor)]
     graph = fx.GraphModule(graph, graph.graph)
     return Trace(graph, state, builder(result), stored, by_argument, by_state, eager, watch)
 

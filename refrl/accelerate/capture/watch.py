@@ -22,13 +22,11 @@ ABSENT = object()
 # A module fills these but never rebinds them, and only some bear on what it computes.
 MODULE_INTERNALS = {key for key in vars(torch.nn.Module()) if key.startswith("_")}
 MODULE_PARTS = ("_modules", "_parameters", "_buffers")
-IRRELEVANT = MODULE_INTERNALS - {
-    *MODULE_PARTS,
-    "_forward_hooks",
-    "_forward_pre_hooks",
-    "_backward_hooks",
-}
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+IRRELEVANT = MODULE_INTERNALS - {*MODULE_PARTS, *HOOKS}
 _requires_grad = attrgetter("requires_grad")
+Read = Callable[[], Any]
+Write = Callable[[Any], Any]
 
 
 class Place(NamedTuple):
@@ -40,8 +38,8 @@ class Value(NamedTuple):
     """State that is no container: how to read it, how to write it, and what it was."""
 
     place: Place
-    read: Callable[[], Any]
-    write: Callable[[Any], Any]
+    read: Read
+    write: Write
     was: Any
 
 
@@ -96,10 +94,8 @@ class Watch:
             for key, _ in items
             if key not in MODULE_INTERNALS
         ]
-        self._mappings, self._keys = (
-            [entry[0] for entry in entries],
-            [entry[1] for entry in entries],
-        )
+        self._mappings = [mapping for mapping, _ in entries]
+        self._keys = [key for _, key in entries]
         self._contents = self._read_contents()
         self._parameters = [t for t in self.tensors if isinstance(t, torch.nn.Parameter)]
         self._trainable = list(map(_requires_grad, self._parameters))
@@ -166,13 +162,7 @@ class Watch:
         label = repr(key) if isinstance(key, str | int) else "..."
         return Place(f"{place.name}[{label}]", place.lazy)
 
-    def _note(
-        self,
-        place: Place,
-        read: Callable[[], Any],
-        write: Callable[[Any], Any],
-        always: bool = False,
-    ) -> None:
+    def _note(self, place: Place, read: Read, write: Write, always: bool = False) -> None:
         (self._values if always else self._traced_values).append(Value(place, read, write, read()))
 
     def _add_container(self, container: Any, place: Place) -> None:
@@ -283,10 +273,6 @@ class Watch:
 
     def _visit_cell(self, cell: Any, place: Place) -> None:
         held = cell.cell_contents
-        self._note(
-            place,
-            lambda: id(cell.cell_contents),
-            lambda _: setattr(cell, "cell_contents", held),
-            always=True,
-        )
+        write = functools.partial(setattr, cell, "cell_contents")
+        self._note(place, lambda: id(cell.cell_contents), lambda _: write(held), always=True)
         self._pending.append((held, place))

@@ -143,7 +143,6 @@ class EagerBf16(TorchDispatchMode):
     """`precision=bf16` one operation at a time: the same rounding."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        replacement = (
-            None if kwargs else Products(bf16=True, rearrange=False).replacement(func, args)
-        )
-        return (replacement or func)(*args, **(kwargs or {}))
+        if kwargs:
+            return func(*args, **kwargs)
+        return (Products(bf16=True, rearrange=False).replacement(func, args) or func)(*args)

@@ -3,36 +3,22 @@
 Both are called directly: TorchRL's wrappers can neither continue a run nor set wandb's own step.
 """
 
-import netrc
+import inspect
 import os
 from pathlib import Path
-from typing import Any, Protocol
-from urllib.parse import urlparse
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from refrl.base.errors import import_extra, say
+from refrl.base.errors import say
 
 CONNECT_SECONDS = 20
 
 
-class Logger(Protocol):
-    def log(self, row: dict[str, float], step: int) -> None: ...
-
-    def close(self, finished: bool) -> None: ...
-
-
-def _has_wandb_key() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    for path in (os.environ.get("NETRC"), Path.home() / ".netrc", Path.home() / "_netrc"):
-        try:
-            if path and host in netrc.netrc(path).hosts:
-                return True
-        except (OSError, netrc.NetrcParseError):
-            continue
-    return False
+def _has_key(wandb: Any) -> bool:
+    if "prompt" in inspect.signature(wandb.login).parameters:
+        return wandb.login(prompt=False, verify=False)
+    return bool(wandb.api.api_key or wandb.setup().settings.identity_token_file)  # older releases
 
 
 class Wandb:
@@ -40,12 +26,9 @@ class Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        mode = (
-            os.environ.get("WANDB_MODE", "online")
-            if cfg.logger.mode == "online"
-            else cfg.logger.mode
-        )
-        if mode == "online" and not _has_wandb_key():  # decided here, or wandb would prompt
+        mode = cfg.logger.mode
+        mode = os.environ.get("WANDB_MODE", mode) if mode == "online" else mode
+        if mode == "online" and not _has_key(wandb):  # decided here, or wandb would prompt
             say("wandb has no API key, so it logs offline.")
             mode = "offline"
         options = {
@@ -97,16 +80,3 @@ class TensorBoard:
 
     def close(self, finished: bool) -> None:
         self._writer.close()
-
-
-def check_backend(cfg: DictConfig) -> None:
-    if cfg.logger.backend == "tensorboard":
-        import_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
-
-
-def open_backend(
-    cfg: DictConfig, folder: Path, summary: dict[str, Any], step: int
-) -> Logger | None:
-    if cfg.logger.backend == "wandb":
-        return Wandb(cfg, folder, summary)
-    return TensorBoard(folder, step) if cfg.logger.backend == "tensorboard" else None

@@ -5,22 +5,25 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from refrl.base.errors import import_extra
 from refrl.base.run_folder import RunFolder
 from refrl.base.settings import budget
 from refrl.envs.interface import Episode
 from refrl.run.log.averages import Averages
-from refrl.run.log.backends import Logger, open_backend
+from refrl.run.log.backends import TensorBoard, Wandb
 from refrl.run.log.csv_file import MetricsFile
 from refrl.run.log.progress import Progress
 
 
-class Journal:
+class Log:
     def __init__(self, cfg: DictConfig, folder: RunFolder) -> None:
+        if cfg.logger.backend == "tensorboard":
+            import_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
         self.averages = Averages()
         self._cfg, self._folder = cfg, folder
         self._born, self._rows = time.perf_counter(), 0
         self._progress: Progress | None = None
-        self._backend: Logger | None = None
+        self._backend: Wandb | TensorBoard | None = None
         self._recent_return: float | None = None
 
     @property
@@ -29,7 +32,10 @@ class Journal:
 
     def open(self, step: int, frames: int, updates: int) -> None:
         self._file = MetricsFile(self._folder.path / "metrics.csv", self._rows)
-        self._backend = open_backend(self._cfg, self._folder.path, self._folder.summary, step)
+        if self._cfg.logger.backend == "wandb":
+            self._backend = Wandb(self._cfg, self._folder.path, self._folder.summary)
+        elif self._cfg.logger.backend == "tensorboard":
+            self._backend = TensorBoard(self._folder.path, step)
         self._progress = Progress(budget(self._cfg), step)
         self._last = (self.seconds, frames, updates)
 

@@ -36,24 +36,16 @@ def page(findings: Findings, png: bytes) -> str:
 
 
 def _scores(findings: Findings) -> str:
-    sections = {
-        task: [
-            [
-                group.number,
-                group.label,
-                group.first.budget and f"{group.first.budget:,}",
-                f"{len(group.scores)}/{len(group.runs)}",
-                *_estimate(group.estimate),
-                *[
-                    cell
-                    for score in findings.published[group][:1]
-                    for cell in (number(score.mean), score.caption)
-                ],
-            ]
-            for group in groups
-        ]
-        for task, groups in split(findings.groups, lambda group: group.task).items()
-    }
+    def row(group: Group) -> list[object]:
+        budget, counted = group.first.budget, f"{len(group.scores)}/{len(group.runs)}"
+        cells: list[object] = [group.number, group.label, budget and f"{budget:,}", counted]
+        cells += _estimate(group.estimate)
+        for best in findings.published[group][:1]:
+            cells += [number(best.mean), best.caption]
+        return cells
+
+    tasks = split(findings.groups, lambda group: group.task)
+    sections = {task: list(map(row, groups)) for task, groups in tasks.items()}
     return _table(["#", "Group", "Budget", "Runs", *_ESTIMATE, "Published", "By"], sections)
 
 

@@ -12,26 +12,12 @@ from refrl.tools.report.groups import split, unversioned
 from refrl.tools.report.runs import SavedRun
 
 # In the order in which they are shown.
-ORIGINS = {
-    "paper": "the paper",
-    "authors_code": "the authors' code",
-    "other_paper": "another paper's implementation",
-    "peer": "another implementation",
-}
-METRICS = {
-    "benchmark_page_score": "score on the benchmark page",
-    "d4rl_normalized": "D4RL score",
-    "d4rl_normalized_at_step": "D4RL score at that step",
-    "d4rl_normalized_last": "last D4RL score",
-    "eval_return_at_step": "evaluation return at that step",
-    "eval_return_at_step_std_over_episodes": "evaluation return at that step; spread over episodes",
-    "final_eval_return_std_over_episodes": "final evaluation return; spread over episodes",
-    "max_over_time_of_seed_mean_eval_return": "best point of the mean evaluation curve",
-    "paper_return_quoted_second_hand": "the paper's return, quoted second-hand",
-    "read_off_plot": "return read off a plot",
-    "training_return_end_of_run": "training return at the end",
-    "training_return_last_100_episodes": "training return, last 100 episodes",
-}
+ORIGINS = (
+    "the paper",
+    "the authors' code",
+    "another paper's implementation",
+    "another implementation",
+)
 
 
 @dataclass(frozen=True)
@@ -63,8 +49,7 @@ def published_scores(run: SavedRun) -> list[Published]:
         for row in _table().get((algorithm, task), [])
         if row["steps"] in ("", str(run.budget)) and bool(row["dataset"]) == bool(run.dataset)
     ]
-    origins = list(ORIGINS)
-    rows.sort(key=lambda row: (origins.index(row["source_kind"]), row["env"] != run.env))
+    rows.sort(key=lambda row: (ORIGINS.index(row["origin"]), row["env"] != run.env))
     return [_as_return(row) for row in rows]
 
 
@@ -88,7 +73,7 @@ def _script_stem(algorithm: str) -> str:
 
 
 def _as_return(row: dict[str, str]) -> Published:
-    metric, task = METRICS[row["metric"]], row["env"]
+    metric, task = row["metric"], row["env"]
     offset, scale = 0.0, 1.0
     if row["dataset"]:
         offset, expert = REFERENCE_SCORES[row["dataset"].partition("-")[0]]
@@ -102,6 +87,6 @@ def _as_return(row: dict[str, str]) -> Published:
         seeds=int(row["seeds"]) if row["seeds"] else None,
         task=task,
         metric=metric if row["steps"] else f"{metric}; budget not stated",
-        origin=ORIGINS[row["source_kind"]],
+        origin=row["origin"],
         source=row["source"],
     )

@@ -1,6 +1,5 @@
 """Finding run folders and reading what they say about themselves."""
 
-import json
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -8,17 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from refrl.base.errors import InputError
-from refrl.base.run_folder import FORMAT
-from refrl.base.settings import INCIDENTAL
+from refrl.base.run_folder import read_summary
+from refrl.base.settings import INCIDENTAL, as_whole, flat, matches, read_yaml
 from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
-
-# libyaml reads a config ten times faster, but not every PyYAML is built with it.
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -104,21 +98,20 @@ def _walk(top: Path) -> Iterator[SavedRun]:
 
 def _read_run(folder: Path) -> SavedRun:
     try:
-        summary = _read_summary(folder / "summary.json")
-    except (OSError, ValueError) as error:
-        return SavedRun(folder, UNREADABLE, problem=f"summary.json: {_cause(error)}")
+        summary = read_summary(folder)
+    except InputError as error:
+        return SavedRun(folder, UNREADABLE, problem=str(error))
     problems = [_text(summary.get("error"))]
     try:
-        settings = _read_settings(folder / "config.yaml")
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        settings = {}
-        problems.append(f"config.yaml: {_cause(error)}")
+        settings = _read_settings(folder)
+    except (InputError, RecursionError) as error:
+        settings, problems = {}, [*problems, str(error)]
     choices = summary.get("choices")
     preset = _text(choices.get("preset")) if isinstance(choices, dict) else ""
     digests = summary.get("script_sha256")
     return SavedRun(
         folder=folder,
-        status=summary["status"],
+        status=_text(summary.get("status")) or UNREADABLE,
         algorithm=_text(summary.get("algorithm")) or "unknown",
         preset="" if preset == NO_CHOICE else preset,
         env=_text(summary.get("env", settings.get("env.name"))),
@@ -137,39 +130,10 @@ def _read_run(folder: Path) -> SavedRun:
     )
 
 
-def _read_summary(path: Path) -> dict[str, Any]:
-    summary = json.loads(path.read_bytes())
-    if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
-        raise ValueError("not written by refrl")
-    if summary["format"] > FORMAT:
-        raise ValueError(f"written by a newer refrl (format {summary['format']})")
-    if not isinstance(summary.get("status"), str):
-        raise ValueError("it has no status")
-    return summary
-
-
-def _read_settings(path: Path) -> dict[str, Any]:
-    config = yaml.load(path.read_bytes(), _Loader)
-    if not isinstance(config, dict):
-        raise ValueError("it holds no settings")
-    return dict(_flatten(config, ""))
-
-
-def _flatten(config: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        if key == "seed" or key in INCIDENTAL:
-            continue
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{key}.")
-        elif isinstance(value, float) and value.is_integer():  # 1e6 is the same setting as 1000000
-            yield key, int(value)
-        else:
-            yield key, value
-
-
-def _cause(error: Exception) -> str:
-    return getattr(error, "strerror", None) or " ".join(str(error).split())
+def _read_settings(folder: Path) -> dict[str, Any]:
+    """Those that make an experiment. 1e6 is the same setting as 1000000."""
+    values, incidental = flat(read_yaml(folder / "config.yaml")), ("seed", *INCIDENTAL)
+    return {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
 
 
 def _text(value: Any) -> str:

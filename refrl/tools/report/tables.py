@@ -91,14 +91,8 @@ def _published(findings: Findings) -> Rows:
 def _across_tasks(findings: Findings) -> Rows:
     yield ["tasks", "label", "script", "runs", *_ESTIMATE, "interval_method"]
     for row in findings.aggregates:
-        yield [
-            "; ".join(row.tasks),
-            row.label,
-            row.script,
-            row.runs,
-            *astuple(row.estimate),
-            METHOD,
-        ]
+        method = ("; ".join(row.tasks), row.label, row.script, row.runs)
+        yield [*method, *astuple(row.estimate), METHOD]
 
 
 def _as_csv(rows: Rows) -> str:

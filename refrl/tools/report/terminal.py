@@ -11,18 +11,11 @@ def score_table(findings: Findings) -> str:
     rows = [["#", "task", "group", "runs", "mean ± std", "IQM", "IQM interval", "published"]]
     for group in findings.groups:
         score, published = group.estimate, findings.published[group]
-        rows.append(
-            [
-                str(group.number),
-                printable(group.task),
-                printable(group.label),
-                f"{len(group.scores)}/{len(group.runs)}",
-                spread(score.mean, score.std),
-                number(score.iqm),
-                interval(score.iqm_low, score.iqm_high),
-                "".join(f"{number(best.mean)} by {best.caption}" for best in published[:1]),
-            ]
-        )
+        names = [str(group.number), printable(group.task), printable(group.label)]
+        scores = [f"{len(group.scores)}/{len(group.runs)}", spread(score.mean, score.std)]
+        iqm = [number(score.iqm), interval(score.iqm_low, score.iqm_high)]
+        theirs = "".join(f"{number(best.mean)} by {best.caption}" for best in published[:1])
+        rows.append([*names, *scores, *iqm, theirs])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += ["", f"Intervals: {METHOD}."]
