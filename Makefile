@@ -1,7 +1,8 @@
 # Every target sets up .venv by itself. Without make, see the pip commands in README.md.
 PYTHON ?= python3
 COMPILE ?= false
-JOBS ?= 2
+# One more than the cores of a small machine, because some tests wait for a launcher's clock.
+JOBS ?= 3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,joblib,slurm,ray,dev

@@ -1,4 +1,4 @@
-"""Everything that needs a GPU: tests/test_on_device.py, then the speed beside LeanRL's.
+"""Everything that needs a GPU: tests/devices/test_on_device.py, then the speed beside LeanRL's.
 
 Each script gets a process of its own, because one CUDA error spoils all that follows in it.
 """
@@ -69,7 +69,9 @@ def report(name: str, passed: bool, output: str, verdict: str) -> bool:
 
 def run_tests(folder: Path, device: str, seconds: int) -> list[bool]:
     pytest = (*PYTEST, f"--device={device}")
-    found, listing = run(folder, seconds, *pytest, "--collect-only", "tests/test_on_device.py")
+    found, listing = run(
+        folder, seconds, *pytest, "--collect-only", "tests/devices/test_on_device.py"
+    )
     groups: dict[str, list[str]] = {}
     names = scripts()
     for test in re.findall(r"^tests/\S+::\S+", listing, re.MULTILINE):

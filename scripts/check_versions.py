@@ -21,7 +21,12 @@ STEPS = {
     "eager": ["tests/test_smoke.py"],
     "compiled": ["tests/test_smoke.py", "--compile=true"],
     "stand-in GPU": ["tests/test_smoke.py", "--compile=true", "--device=stand-in"],
-    "extras": ["-m", "extras", "--ignore=tests/test_sb3.py", "--ignore=tests/test_results.py"],
+    "extras": [
+        "-m",
+        "extras",
+        "--ignore=tests/algorithms/test_sb3.py",
+        "--ignore=tests/test_results.py",
+    ],
 }
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,29 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [chosen] if chosen else ["cpu", "stand-in"], indirect=True)
 
 
+def pytest_collection_modifyitems(config, items):
+    """Without `--device`, leave out what only repeats other tests on the CPU or the stand-in."""
+    from tests.harness import QUICK
+
+    def repeats(item):
+        case = getattr(getattr(item, "callspec", None), "params", {})
+        if "device" not in case:
+            return item.get_closest_marker("device_only")
+        if "resume" in item.name:
+            return case["script"].name not in (*QUICK, "ddpg")  # whose noise is state
+        return case["device"] == "stand-in" and case["script"].name != "td3"
+
+    if not config.getoption("device"):
+        items[:] = [item for item in items if not repeats(item)]
+    # Each worker takes an equal share of the list, and starts it with its part of the long tests.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    long = [item for item in items if item.get_closest_marker("long")]
+    items[:] = [item for item in items if item not in long]
+    share = (len(items) + len(long)) // workers
+    for worker in range(workers):
+        items[worker * share : worker * share] = long[worker::workers]
+
+
 def _on(device):
     from tests.stand_in import StandIn
 
@@ -57,6 +81,14 @@ def gpu(pytestconfig):
     yield from _on("cuda" if pytestconfig.getoption("device") == "cuda" else "stand-in")
 
 
+@pytest.fixture(autouse=True)
+def _keep_absl_off_the_captured_stream():
+    """dm_control imports absl, whose handler closes its stream when Hydra next sets up logging."""
+    yield
+    if absl := sys.modules.get("absl.logging"):
+        absl.get_absl_handler().python_handler.stream = sys.__stderr__
+
+
 @pytest.fixture
 def train(tmp_path):
     """`train(script, *overrides)` trains in this process, each time in a new folder."""
@@ -76,3 +108,13 @@ def uncompiled_graphs(monkeypatch):
     monkeypatch.setattr("refrl.accelerate.function.compile_trace", run_as_it_is)
     for module in ("refrl.accelerate.choice", "refrl.envs.cpu_copy"):
         monkeypatch.setattr(f"{module}.has_compiler", lambda: True)
+
+
+@pytest.fixture
+def graphs(script, request, pytestconfig):
+    """A build takes ten seconds, so only PPO's are real here, unless `--device` is given.
+
+    accelerate/test_compiled.py builds all the other scripts' graphs at once.
+    """
+    if script.name != "ppo" and not pytestconfig.getoption("device"):
+        request.getfixturevalue("uncompiled_graphs")

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import csv
+import functools
 import json
+import operator
 import os
 import re
 import shutil
@@ -18,11 +20,15 @@ from unittest import mock
 
 import pytest
 import torch
-from hydra._internal.hydra import Hydra
-from omegaconf import OmegaConf
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
 
-from refrl.base import catalog
+from refrl.accelerate.function import Accelerated
+from refrl.base import catalog, run_folder
 from refrl.base.settings import key_of, values_in
+from refrl.launch.job import Job
+from refrl.launch.messages import exit_status
+from refrl.launch.overrides import rewrite
 from refrl.policy.export import PolicyFile, load_policy
 from refrl.run.checkpoint import Checkpoints
 from refrl.run.run import Run
@@ -144,6 +150,10 @@ def each_script(condition=lambda script: True, quick=QUICK):
     return pytest.mark.parametrize("script", cases)
 
 
+# For what `refrl` does alike for all scripts.
+each_kind = each_script(lambda script: script.name in QUICK)
+
+
 def each_script_and_action_kind():
     cases = [_case(script, kind) for script in SCRIPTS.values() for kind in script.action_kinds]
     return pytest.mark.parametrize("script, actions", cases)
@@ -208,9 +218,75 @@ def assert_same_run(resumed, straight):
     assert [resumed.summary[key] for key in keys] == [straight.summary[key] for key in keys]
 
 
+def _job_for(script, arguments):
+    """What Hydra hands to a job, without running it."""
+    seen = []
+    with (
+        mock.patch.object(Job, "run", lambda *given: seen.append(given)),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        script.module.main([*arguments, f"hydra.run.dir={folder}"])
+    job, cfg, _, choices, _ = seen[0]
+    return job, OmegaConf.to_container(cfg), choices
+
+
+_COMPOSED = {}
+_SAME_EVERY_TIME = {
+    "refrl.launch.job.values_in": functools.cache(values_in),
+    "refrl.launch.presets.values_in": functools.cache(values_in),
+    "refrl.base.run_folder._versions": functools.cache(run_folder._versions),
+    "refrl.base.run_folder._commit": functools.cache(run_folder._commit),
+}
+
+
+def _is_plain(script, arguments):
+    return script is SCRIPTS.get(script.name) and all(re.match(r"[\w.]+=", x) for x in arguments)
+
+
+def run_directly(script, arguments):
+    """Hydra takes half of a brief run's time, so here it composes each choice of presets once."""
+    parser, arguments = OverridesParser.create(), rewrite(arguments, script.config.stem)
+    groups = [each for each in arguments if re.match(r"(env|preset|\w*tuned)=", each)]
+    if (key := (script.name, *groups)) not in _COMPOSED:
+        given = [re.sub(r"^\w*tuned=", "tuned=", each) for each in groups]
+        _COMPOSED[key] = _job_for(script, given)
+    job, values, choices = _COMPOSED[key]
+    values = copy.deepcopy(values)
+    for override in parser.parse_overrides([each for each in arguments if each not in groups]):
+        *sections, name = override.key_or_group.split(".")
+        if sections[:1] == ["hydra"]:
+            folder = Path(override.value())
+            continue
+        section = functools.reduce(operator.getitem, sections, values)
+        assert name in section or "kwargs" in sections, f"{override.key_or_group} is not a key"
+        section[name] = override.value()
+    folder.mkdir(parents=True, exist_ok=True)
+    overridden = [key_of(each) for each in arguments if not each.startswith("hydra.")]
+    with contextlib.ExitStack() as patches:
+        for target, remembered in _SAME_EVERY_TIME.items():
+            patches.enter_context(mock.patch(target, remembered))
+        cfg = DictConfig(values)
+        return exit_status(lambda: sys.exit(job.run(cfg, folder, choices, overridden)))
+
+
+def accelerated_calls(train, script, *overrides):
+    """Trains eagerly. Returns the agent, and each accelerated function with its last arguments."""
+    calls, bind = {}, Accelerated.bind
+
+    def record(function, *args, **kwargs):
+        flags = [arg for arg in args if isinstance(arg, bool)]
+        calls[function.name, *flags] = (function.__wrapped__, args, kwargs)
+        return bind(function, *args, **kwargs)
+
+    with mock.patch.object(Accelerated, "bind", record):
+        return train(script, *overrides).parts["agent"], calls
+
+
 class Trainer:
-    def __init__(self, root):
-        self._root, self._count = root, 0
+    """Copies, sweeps and flags always go through Hydra; so does all else with `through_hydra`."""
+
+    def __init__(self, root, through_hydra=False):
+        self._root, self._count, self.through_hydra = root, 0, through_hydra
 
     def __call__(self, script, *overrides, folder=None, **options):
         self._count += 1
@@ -226,8 +302,7 @@ class Trainer:
             script, [f"resume={outcome.folder}", *overrides], outcome.folder, **options
         )
 
-    @staticmethod
-    def exactly(script, arguments, folder, status=0, stop_at=None, watch=None, export=False):
+    def exactly(self, script, arguments, folder, status=0, stop_at=None, watch=None, export=False):
         """`stop_at` sends SIGTERM at that step. `watch(run, parts)` follows every iteration."""
         outcome, track, advance = Outcome(folder), Run.track, Run.advance
 
@@ -255,22 +330,24 @@ class Trainer:
             patches.enter_context(mock.patch.object(Run, "track", tracking))
             patches.enter_context(mock.patch.object(Run, "advance", advancing))
             patches.enter_context(mock.patch.object(PolicyFile, "save", save_policy))
-            # Hydra composes the whole config a second time for hydra.mode, which none sets.
-            patches.enter_context(mock.patch.object(Hydra, "get_mode", lambda *_, **__: None))
             try:
-                script.module.main(arguments)
+                if self.through_hydra or not _is_plain(script, arguments):
+                    script.module.main(arguments)
+                else:
+                    outcome.status = run_directly(script, arguments)
             except SystemExit as stop:
                 outcome.status = stop.code
         assert outcome.status == (130 if stop_at else status)
         return outcome
 
 
-def compose(script, *overrides):
+def compose(script, *overrides, through_hydra=False):
     """The config that a command line gives, without training."""
     script, seen = SCRIPTS[script] if isinstance(script, str) else script, []
     skip_training = mock.patch("refrl.launch.job.Job._train", lambda job, cfg, *_: seen.append(cfg))
     with skip_training, tempfile.TemporaryDirectory() as folder:
-        script.module.main([*overrides, f"hydra.run.dir={folder}"])
+        arguments = [*overrides, f"hydra.run.dir={folder}"]
+        Trainer(None, through_hydra).exactly(script, arguments, folder)
     return OmegaConf.merge(seen[0], {"device": "cpu"})
 
 

@@ -71,6 +71,11 @@ def test_importing_a_package_needs_no_torch(tmp_path):
     finish(launch("-c", code, cwd=tmp_path))
 
 
+def test_the_product_mocks_nothing_and_uses_nothing_private_of_hydras():
+    names = [name for path in MODULES.values() for name in imports_of(path)]
+    assert not [name for name in names if re.match(r"unittest|hydra\..*\b_", name)]
+
+
 def test_every_package_is_installed():
     packages = {module for module, path in MODULES.items() if path.name == "__init__.py"}
     assert packages <= set((ROOT / "setup.cfg").read_text(encoding="utf-8").split())

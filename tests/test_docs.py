@@ -11,7 +11,7 @@ from refrl.cli import main
 from refrl.tools.report import find_runs
 from refrl.tools.report.findings import examine
 from tests.conftest import ROOT
-from tests.harness import SCRIPTS, Script, each_script, identical
+from tests.harness import SCRIPTS, Script, each_kind, each_script, identical
 
 
 def blocks(page, language):
@@ -36,7 +36,7 @@ def patched(name, page, folder):
 
 
 @pytest.mark.slow
-def test_the_tutorial_compiles_trains_and_resumes_exactly(train, tmp_path):
+def test_the_tutorial_is_captured_trains_and_resumes_exactly(train, tmp_path, uncompiled_graphs):
     script = patched("sac", "tutorial.md", tmp_path / "curious")
     task = ["env=pendulum", "compile=true", "bonus.lr=0.01"]
     straight = train(script, *task)
@@ -72,16 +72,18 @@ def test_a_copied_folder_runs_unchanged_from_anywhere(script, train, tmp_path, m
         shutil.copytree(script.path.parent, tmp_path / "some path" / "my algo") / script.path.name
     )
     monkeypatch.chdir(tmp_path)
-    run = train.resume(copy, train(copy, f"env={script.classic}", stop_at=50))
+    run = train(copy, f"env={script.classic}")
     assert run.summary["status"] == "finished"
 
 
 @pytest.mark.slow
-@each_script()
+@each_kind
 def test_a_copy_sweeps_and_its_runs_are_scored_and_reported(script, train, tmp_path, capsys):
     copy = Script(shutil.copytree(script.path.parent, tmp_path / "my algo") / script.path.name)
     sweep = tmp_path / "my sweep"
-    brief = copy.brief(f"env={script.classic}", "eval.episodes=1", "seed=0,1")
+    brief = copy.brief(
+        f"env={script.classic}", "eval.episodes=1", "seed=0,1", "env.max_episode_steps=20"
+    )
     train.exactly(copy, ["-m", *brief, f"hydra.sweep.dir='{sweep}'"], sweep)
     (group,) = examine(find_runs([sweep])).groups
     assert [run.seed for run in group.runs] == [0, 1]

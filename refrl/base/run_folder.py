@@ -23,20 +23,20 @@ PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "a
 
 def refuse_newer_format(content: dict[str, Any], path: Path) -> None:
     if content["format"] > FORMAT:
-        raise InputError(f"{path} has format {content['format']}, from a newer refrl. Upgrade.")
+        raise InputError(f"{path}: written by a newer refrl (format {content['format']})")
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """One of the run's JSON files, in a format that this release understands."""
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        content = json.loads(path.read_bytes())
         refuse_newer_format(content, path)
     except FileNotFoundError:
         raise InputError(f"{path.parent} is not a run folder: it has no {path.name}.") from None
     except (KeyError, TypeError):
-        raise InputError(f"{path} was not written by refrl.") from None
+        raise InputError(f"{path}: not written by refrl") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read: {error}") from error
+        raise InputError(f"{path}: {error}") from error
     return content
 
 

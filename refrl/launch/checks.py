@@ -30,7 +30,7 @@ def check_values(cfg: DictConfig, defaults: dict[str, Any], limits: dict[str, st
             value = as_whole(value)
             OmegaConf.update(cfg, key, value, merge=False)
         if not allows(limit, value):
-            hint = nearest(value, limit.split(" or ")) if type(value) is str else ""
+            hint = nearest(value, re.split(",? or ", limit)) if type(value) is str else ""
             if type(value) is str and re.fullmatch(r"-?[\d._]+", value):
                 hint = " Write it without quotes."
             shown = "null" if value is None else value

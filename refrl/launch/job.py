@@ -31,6 +31,7 @@ from refrl.run.run import Run
 from refrl.run.session import Session
 
 Train = Callable[[DictConfig, Run], None]
+Choices = dict[str, Any]  # by config group
 
 
 @dataclass
@@ -49,20 +50,22 @@ class Job:
         hydra = HydraConfig.get()
         choices = {g: c for g, c in hydra.runtime.choices.items() if not g.startswith("hydra/")}
         overridden = [key_of(override) for override in hydra.overrides.task]
+        if status := self.run(cfg, Path(hydra.runtime.output_dir), choices, overridden):
+            # `SystemExit` would end a whole sweep. Hydra keeps any other error for its end.
+            raise (SystemExit if hydra.mode == RunMode.RUN else messages.Reported)(status)
+
+    def run(self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]) -> int:
+        """The exit status. `overridden` are the keys that the user set."""
         try:
-            return self.run(cfg, Path(hydra.runtime.output_dir), choices, overridden)
+            self._run(cfg, path, choices, overridden)
         except (InputError, RunError) as error:
-            status = messages.report(error)
+            return messages.report(error)
         except Exception:
             traceback.print_exc()
-            status = messages.FAILED
-        # `SystemExit` would end a whole sweep. Hydra keeps any other error for the sweep's end.
-        raise (SystemExit if hydra.mode == RunMode.RUN else messages.Reported)(status)
+            return messages.FAILED
+        return 0
 
-    def run(
-        self, cfg: DictConfig, path: Path, choices: dict[str, Any], overridden: list[str]
-    ) -> None:
-        """`choices` are those of the config groups; `overridden`, the keys that the user set."""
+    def _run(self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]) -> None:
         with StopSignals() as signals, RunFolder(path) as folder:
             try:
                 cfg = DictConfig(OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
@@ -86,7 +89,7 @@ class Job:
             self._train(cfg, folder, signals, presets, keys.updates_per_frame(cfg))
 
     def _continue(
-        self, cfg: DictConfig, folder: RunFolder, overridden: list[str], choices: dict[str, Any]
+        self, cfg: DictConfig, folder: RunFolder, overridden: list[str], choices: Choices
     ) -> DictConfig:
         if folder.summary["algorithm"] != self.script.stem:
             raise InputError(

@@ -195,7 +195,7 @@ def _not_offered(name: str) -> Callable[..., Any]:
 
 
 # Any other method of TorchRL's, a future one too, would go around the links between the steps.
-INHERITED = """append_transform as_dataset can_sample client insert_transform mark_update next
+INHERITED = """append_transform can_sample client insert_transform mark_update next
     read_all_in_order set_sampler shutdown start synchronize update_priority write_all"""
 for _name in set(dir(ReplayBuffer)) - {*INHERITED.split(), *vars(Replay)}:
     if not _name.startswith("_") and callable(getattr(ReplayBuffer, _name)):

@@ -100,12 +100,12 @@ def _read_run(folder: Path) -> SavedRun:
     try:
         summary = read_summary(folder)
     except InputError as error:
-        return SavedRun(folder, UNREADABLE, problem=str(error))
+        return SavedRun(folder, UNREADABLE, problem=_cause(error, folder))
     problems = [_text(summary.get("error"))]
     try:
         settings = _read_settings(folder)
     except (InputError, RecursionError) as error:
-        settings, problems = {}, [*problems, str(error)]
+        settings, problems = {}, [*problems, _cause(error, folder)]
     choices = summary.get("choices")
     preset = _text(choices.get("preset")) if isinstance(choices, dict) else ""
     digests = summary.get("script_sha256")
@@ -134,6 +134,10 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     """Those that make an experiment. 1e6 is the same setting as 1000000."""
     values, incidental = flat(read_yaml(folder / "config.yaml")), ("seed", *INCIDENTAL)
     return {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
+
+
+def _cause(error: Exception, folder: Path) -> str:
+    return str(error).removeprefix(f"{folder}{os.sep}")
 
 
 def _text(value: Any) -> str:

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 TASK = ("env=pendulum", "env.kwargs.g=9")
+KEY = "0" * 40
 
 pytestmark = [pytest.mark.slow, pytest.mark.extras]
 
@@ -19,6 +20,8 @@ def no_key(monkeypatch, tmp_path):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")  # should the fallback ever break
+    yield
+    wandb.teardown()  # or it would remember the key
 
 
 def test_wandb_without_a_key_logs_offline_and_continues_the_same_run(train, no_key, capsys):
@@ -30,8 +33,16 @@ def test_wandb_without_a_key_logs_offline_and_continues_the_same_run(train, no_k
     assert any(b"loss/critic" in part.read_bytes() for part in parts)
 
 
+def test_wandb_finds_a_key_wherever_it_keeps_one(train, no_key, tmp_path):
+    (tmp_path / ".netrc").write_text(f"machine 127.0.0.1:9 login user password {KEY}", "utf-8")
+    with mock.patch("wandb.init") as init:
+        init.return_value.step = 0
+        train("sac", *TASK, "logger.backend=wandb")
+    assert init.call_args.kwargs["mode"] == "online"
+
+
 def test_wandb_gets_the_whole_config_and_every_row_at_its_step(train, no_key, monkeypatch):
-    monkeypatch.setenv("WANDB_API_KEY", "x")
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
     with mock.patch("wandb.init") as init:
         init.return_value.step = 0
         run = train("sac", *TASK, "logger.backend=wandb")
@@ -47,7 +58,7 @@ def test_wandb_gets_the_whole_config_and_every_row_at_its_step(train, no_key, mo
 
 
 def test_wandb_falls_back_to_offline_when_it_cannot_connect(train, no_key, monkeypatch):
-    monkeypatch.setenv("WANDB_API_KEY", "x")
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
     offline = mock.Mock(dir="files")
     with mock.patch(
         "wandb.init", side_effect=[wandb.errors.CommError("timed out"), offline]

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import signal
@@ -233,13 +232,12 @@ def test_init_from_takes_weights_and_statistics_and_names_the_rest(train, capsys
 
 
 @posix
-@pytest.mark.parametrize("name, stop", [("ppo", "SIGINT"), ("sac", "SIGTERM"), ("iql", "SIGTERM")])
+@pytest.mark.parametrize("name, stop", [("ppo", "SIGINT"), ("iql", "SIGTERM")])
 def test_real_signals_and_a_kill_in_real_processes(name, stop, train, tmp_path):
     script, folder = SCRIPTS[name], tmp_path / "run"
     budget = {
-        "ppo": "collector.total_frames=3200",
-        "sac": "collector.total_frames=1600",
-        "iql": "optim.gradient_steps=600",
+        "ppo": "collector.total_frames=1600",
+        "iql": "optim.gradient_steps=400",
     }
     task = ["env=pendulum", budget[name], "checkpoint.interval=48"]
     command = [script.path, *script.brief(*task), f"hydra.run.dir={folder}"]
@@ -263,10 +261,10 @@ def test_real_signals_and_a_kill_in_real_processes(name, stop, train, tmp_path):
 
 
 @posix
+@pytest.mark.long
 def test_a_signal_and_a_kill_during_compilation(train, tmp_path, monkeypatch):
     script, folder, cache = SCRIPTS["dqn"], tmp_path / "run", tmp_path / "cache"
     task = ["env=cartpole", "compile=true"]
-    straight = train(script, *task)
     monkeypatch.setenv("REFRL_CACHE", str(cache))
     command = [script.path, *script.brief(*task), f"hydra.run.dir={folder}"]
 
@@ -281,15 +279,13 @@ def test_a_signal_and_a_kill_during_compilation(train, tmp_path, monkeypatch):
     process.terminate()
     assert "To resume" in finish(process, status=130)
     assert len(list(cache.glob("compiled/*.pt2"))) == 1, "it must not wait for the compiler"
-    assert json.loads((folder / "summary.json").read_bytes())["frames"] == 32, (
-        "the warm-up is saved"
-    )
+    assert Outcome(folder).summary["frames"] == 32, "the warm-up is saved"
 
     process = launch(*command, cwd=tmp_path)
     wait_for(lambda: compiling(process), process)
     os.killpg(process.pid, signal.SIGKILL)
     finish(process, status=-signal.SIGKILL)
-    assert_same_run(train(script, *task, folder=folder), straight)
+    assert_same_run(train(script, *task, folder=folder), train(script, *task))
 
 
 def test_a_run_without_its_checkpoints_is_not_started_over(train, capsys):

@@ -65,8 +65,9 @@ def test_slurm_gets_a_long_time_limit_and_requeues(tmp_path):
 
 @pytest.mark.extras
 @posix
+@pytest.mark.long
 def test_joblib_runs_a_copied_folder_with_workers_and_stops_cleanly(copy, train, tmp_path):
-    task = ["env=cartpole", "collector.total_frames=4800"]
+    task = ["env=cartpole", "collector.total_frames=1600"]
     sweep = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=swéep"]
     command = [copy, *sweep, *PPO.brief(*task, "env.workers=1", "seed=0,1")]
     process = launch(*command, cwd=tmp_path)
@@ -89,8 +90,9 @@ class Stalling(gymnasium.Wrapper):
 
 @pytest.mark.extras
 @posix
+@pytest.mark.long
 def test_a_submitit_time_out_saves_requeues_and_resumes_exactly(copy, train, tmp_path):
-    task = ["env=cartpole", "collector.total_frames=3200", f"env.wrappers=[{__name__}.Stalling]"]
+    task = ["env=cartpole", "collector.total_frames=1600", f"env.wrappers=[{__name__}.Stalling]"]
     (tmp_path / "stall").touch()
     sweep = [
         "-m",
@@ -171,6 +173,7 @@ class OnTwoNodes(gymnasium.Wrapper):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray's multi-node test cluster needs Linux")
+@pytest.mark.long
 def test_a_two_node_ray_cluster_on_loopback(copy, tmp_path):
     isolate = [
         "unshare",

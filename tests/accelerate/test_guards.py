@@ -11,12 +11,7 @@ from tensordict import TensorDict
 from torch import nn
 
 import refrl
-from refrl.accelerate.backends import aot
-from refrl.accelerate.capture.layout import flatten
-from refrl.accelerate.capture.trace import trace
 from refrl.accelerate.function import Accelerator
-from refrl.accelerate.matmul import routes
-from refrl.accelerate.matmul.routes import Products, reroute
 
 SCALE = 1.0
 
@@ -332,17 +327,6 @@ def test_an_edit_equals_eager_or_runs_eagerly_with_one_warning(kind, uncompiled_
     assert accelerator.compiled == (kind.eager_because is None)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["adam_options", "norms", "optimizer_reloaded"])
-def test_compiled_code_equals_eager_over_many_steps(name):
-    accelerator = Accelerator(compile=True)
-    compiled, eager = (
-        history(EDITS[name], each, 200) for each in (accelerator, Accelerator(False))
-    )
-    assert accelerator.compiled
-    torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
-
-
 def test_a_recheck_catches_state_that_no_guard_sees(uncompiled_graphs, capsys):
     hidden, accelerator = itertools.count(), Accelerator(compile=True)
     function = accelerator(lambda x: x * next(hidden))
@@ -394,68 +378,3 @@ def test_without_a_compiler_the_run_is_eager_and_says_so_once(train, monkeypatch
     run = train("td3", "env=pendulum", "compile=true")
     assert (run.summary["status"], run.summary["compiled"]) == ("finished", False)
     assert capsys.readouterr().err.count("eager") == 1
-
-
-def products(x, weight, stack):
-    return torch.addmm(x[0], x, weight), x.t() @ x, torch.bmm(stack, stack.transpose(1, 2))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("route, error", [("onednn", 1e-5), ("bf16", 2e-2)])
-def test_rerouted_products_agree_with_torchs_own(route, error):
-    torch.manual_seed(0)
-    inputs = torch.randn(200, 192), torch.randn(192, 192), torch.randn(2, 192, 160)
-    accelerator = Accelerator(True, Products(**{route: True}))
-    rerouted, exact = accelerator(products)(*inputs), products(*inputs)
-    assert accelerator.compiled
-    for ours, theirs in zip(rerouted, exact, strict=True):
-        assert (ours - theirs).norm() / theirs.norm() < error
-        assert route != "bf16" or not torch.allclose(ours, theirs, atol=1e-3)
-
-
-@pytest.mark.slow
-def test_a_damaged_cache_file_is_built_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
-    assert Accelerator(compile=True)(lambda x: x + 1)(torch.ones(1)) == 2
-    (file,) = tmp_path.glob("compiled/*.pt2")
-    file.write_bytes(file.read_bytes()[:1000])
-    accelerator = Accelerator(compile=True)
-    assert accelerator(lambda x: x + 1)(torch.ones(1)) == 2
-    assert accelerator.compiled
-
-
-def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
-    leaves = []
-    traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
-    here = aot._key(traced, leaves)
-    assert aot._key(traced, leaves) == here
-    monkeypatch.setattr("refrl.base.machine._cpu_info", lambda: {"flags": "sse2"})
-    assert aot._key(traced, leaves) != here
-
-
-def test_rearranged_products_equal_the_plain_ones():
-    torch.manual_seed(0)
-    inputs, leaves = (torch.randn(12), torch.randn(256, 256), torch.randn(256, 12)), []
-    graph = trace(torch.addmm, flatten((inputs, {}), leaves), leaves, {}).graph
-    rearranged = reroute(graph, inputs, Products())
-    assert "addmm" not in rearranged.code
-    torch.testing.assert_close(rearranged(*inputs)[0], torch.addmm(*inputs), atol=1e-4, rtol=1e-4)
-
-
-def test_emulated_bf16_rounds_as_the_real_one():
-    torch.manual_seed(0)
-    ties = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-8, 0.0, torch.inf, 3.4e38, torch.nan])
-    nans = torch.tensor([-1, 0x7FFFFFFF], dtype=torch.int32).view(torch.float32)
-    x = torch.cat([torch.randn(10_000) * torch.logspace(-30, 30, 10_000), ties, nans])
-    exact = {"atol": 0, "rtol": 0, "equal_nan": True}
-    torch.testing.assert_close(routes._rounded_as_bf16(x), x.bfloat16().float(), **exact)
-
-
-@pytest.mark.parametrize("emulates", [True, False])
-def test_bf16_products_round_their_operands_and_their_result(emulates, monkeypatch):
-    monkeypatch.setattr(routes, "_emulates_bf16", lambda _: emulates)
-    torch.manual_seed(0)
-    a, b = torch.randn(2, 200, 200)
-    expected = (a.bfloat16().double() @ b.bfloat16().double()).bfloat16().float()
-    with routes.EagerBf16():
-        assert ((a @ b) == expected).float().mean() > 0.999

@@ -18,7 +18,7 @@ import refrl
 from refrl.base.seeds import derive_seed
 from refrl.envs.spaces import Actions
 from tests import tasks
-from tests.harness import SCRIPTS, compose, each_script, identical
+from tests.harness import SCRIPTS, compose, each_kind, each_script, identical
 
 PPO = SCRIPTS["ppo"]
 VECTORS = ["float64", "integer", "discrete", "matrix", "tuple", "nested"]
@@ -63,7 +63,7 @@ def test_the_collector_equals_torchrls_step_for_step():
     actor = TensorDictModule(policy, ["observation"], ["action"])
     theirs = Collector(env, actor, frames_per_batch=100, total_frames=400)
     for our_batch, their_batch in zip(ours, theirs, strict=True):
-        for key, value in our_batch.items(True, True):
+        for key, value in our_batch.exclude("episode_totals").items(True, True):
             assert torch.equal(value, their_batch[key]), key
     steps = torch.cat(ours, 1)
     assert steps["next", "terminated"].any() and steps["next", "truncated"].any()
@@ -78,7 +78,7 @@ def test_an_observation_is_flattened_as_gymnasium_does(kind, train):
     np.testing.assert_array_equal(run.steps["observation"][0, 0], expected)
 
 
-@each_script()
+@each_kind
 def test_every_algorithm_takes_stacked_nested_observations_from_several_envs(script, train):
     run = train(
         script,

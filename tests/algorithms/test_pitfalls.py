@@ -8,10 +8,11 @@ import torch
 from gymnasium import spaces
 
 from refrl.base.catalog import CONFIGS
-from refrl.base.settings import flat, values_in
+from refrl.base.settings import INCIDENTAL, flat, values_in
 from tests import tasks
 from tests.harness import (
     SCRIPTS,
+    each_kind,
     each_script,
     each_script_and_action_kind,
     identical,
@@ -23,8 +24,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("cut", ["truncated", "terminated"])
-@each_script()
+@each_script(lambda script: script.name in ("a2c", "ppo", "dqn", "td3", "discrete_iql"))
 def test_only_a_termination_removes_the_bootstrap(script, cut, train):
+    """From end to end. test_losses.py has a terminal and a cut row for every script's target."""
     run = train(script, *script.on("Fork", cut=cut), *script.learning())
     goes_on = run.exported()(torch.ones(1, 2)).flatten()[0] > 0.5
     assert goes_on == (cut == "truncated")
@@ -191,7 +193,7 @@ OTHER_VALUES = {
     "reward.scale": 7,
     "loss.subset_size": 1,
 }
-NOT_ABOUT_WEIGHTS = ("env.kwargs.", "checkpoint.", "replay_buffer.scratch_dir", "dataset", "data.")
+NOT_ABOUT_WEIGHTS = ("env.kwargs.", "checkpoint.", "dataset", "data.", *INCIDENTAL)
 
 
 def another(key, value):
@@ -241,7 +243,7 @@ def test_a_seed_gives_the_same_weights_whatever_is_evaluated(script, train):
 # The logged return is the score.
 
 
-@each_script()
+@each_kind
 def test_logged_returns_are_raw_whole_episodes_against_frames(script, train):
     shaping = script.only_known({"reward.densify": "true", "reward.normalize": "true"})
     run = train(
@@ -265,15 +267,19 @@ def test_evaluation_counts_short_and_long_episodes_alike(train):
 
 # Compiling changes only the speed.
 
-MODES = pytest.mark.parametrize(
-    "compiling", ["false", pytest.param("true", marks=pytest.mark.slow)]
+# Graphs equal eager code in every script (devices/), so one of each kind is enough here.
+each_script_and_mode = pytest.mark.parametrize(
+    "script, compiling",
+    [pytest.param(script, "false", id=name) for name, script in SCRIPTS.items()]
+    + [
+        pytest.param(SCRIPTS[name], "true", id=f"{name}-compiled") for name in ("ppo", "td3", "a2c")
+    ],
 )
 
 
-@MODES
-@each_script()
+@each_script_and_mode
 def test_a_learning_rate_of_zero_freezes_the_weights(
-    script, compiling, train, monkeypatch, tmp_path
+    script, compiling, graphs, train, monkeypatch, tmp_path
 ):
     frozen = {}
 
@@ -293,9 +299,10 @@ def test_a_learning_rate_of_zero_freezes_the_weights(
     assert identical(frozen, {name: run.weights[name] for name in frozen})
 
 
-@MODES
-@each_script()
-def test_acting_draws_fresh_noise_and_follows_the_weights(script, compiling, train, tmp_path):
+@each_script_and_mode
+def test_acting_draws_fresh_noise_and_follows_the_weights(
+    script, compiling, graphs, train, tmp_path
+):
     run = train(script, *script.shared_graphs(tmp_path), f"compile={compiling}")
     collector, agent = run.parts["collector"], run.parts["agent"]
     discrete = isinstance(run.parts["env"].spaces.actions.space, spaces.Discrete)

@@ -267,31 +267,32 @@ def test_sac():
     assert_close(agent.log_alpha.grad, agent.log_alpha.exp() * reference.log_alpha.grad)
 
 
-@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["ppo", "sac"])
-def test_torchrls_class_can_be_swapped_into_the_update_and_still_be_captured(name, real, request):
-    if not real:
-        request.getfixturevalue("uncompiled_graphs")
+def with_torchrls_class(name):
+    """An agent whose update uses TorchRL's loss, and a batch."""
+    agent, batch, loss = ppo_and_reference(BOX) if name == "ppo" else sac_and_reference()
+    if name == "ppo":
+        names = {"loss/actor": "loss_objective", "loss/value": "loss_critic"}
+        names["train/entropy"] = "entropy"
+        agent.losses = lambda batch: {
+            ours: terms[key] for terms in [loss(batch)] for ours, key in names.items()
+        }
+    else:
+        agent.loss, agent.critics = loss, loss.qvalue_network_params
+        agent.target_critics = nn.ParameterList(
+            nn.Parameter(t, False) for t in loss.target_qvalue_network_params.values(True, True)
+        )
+        agent.critic_optimizer = refrl.Adam(list(agent.critics.parameters()), 1e-2)
+        agent.critic_loss = lambda batch: loss.qvalue_v2_loss(batch)[0].mean()
+        agent.actor_loss = lambda batch: (loss.actor_loss(batch)[0].mean(), torch.zeros(()))
+    return agent, batch
 
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_torchrls_class_can_be_swapped_into_the_update_and_still_be_captured(
+    name, uncompiled_graphs
+):
     def trained(accelerator):
-        agent, batch, loss = ppo_and_reference(BOX) if name == "ppo" else sac_and_reference()
-        if name == "ppo":
-            names = {
-                "loss/actor": "loss_objective",
-                "loss/value": "loss_critic",
-                "train/entropy": "entropy",
-            }
-            agent.losses = lambda batch: {
-                ours: terms[key] for terms in [loss(batch)] for ours, key in names.items()
-            }
-        else:
-            agent.loss, agent.critics = loss, loss.qvalue_network_params
-            agent.target_critics = nn.ParameterList(
-                nn.Parameter(t, False) for t in loss.target_qvalue_network_params.values(True, True)
-            )
-            agent.critic_optimizer = refrl.Adam(list(agent.critics.parameters()), 1e-2)
-            agent.critic_loss = lambda batch: loss.qvalue_v2_loss(batch)[0].mean()
-            agent.actor_loss = lambda batch: (loss.actor_loss(batch)[0].mean(), torch.zeros(()))
+        agent, batch = with_torchrls_class(name)
         update = accelerator(agent.update)
         return [update(batch.clone()) for _ in range(20)], list(agent.parameters())
 

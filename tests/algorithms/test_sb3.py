@@ -13,7 +13,6 @@ from refrl.envs.collector import episodes_in
 from tests.harness import SCRIPTS, compose
 
 pytestmark = pytest.mark.slow
-eager_and_compiled = pytest.mark.parametrize("compiling", ["false", "true"])
 
 
 class Retrace:
@@ -102,8 +101,8 @@ def test_a_game_of_pong_has_the_same_frames_rewards_and_ending():
     assert np.array_equal(np.concatenate(frames)[3:-1], game["next", "observation"][3:-1].numpy())
 
 
-@eager_and_compiled
-def test_ppo_makes_the_same_updates_on_pong(compiling, retrace, monkeypatch):
+@pytest.mark.long
+def test_ppo_makes_the_same_updates_on_pong(retrace, monkeypatch):
     orders, minibatches = [], refrl.minibatches
 
     def recording(rollout, size):
@@ -116,7 +115,7 @@ def test_ppo_makes_the_same_updates_on_pong(compiling, retrace, monkeypatch):
     # SB3's value clipping is not the authors' function; test_losses.py checks ours.
     overrides = ["env=pong", "collector.total_frames=2048", "loss.clip_value=false"]
     overrides += ["optim.anneal_lr=false", "loss.anneal_clip=false"]
-    run = retrace.ours("ppo", ["network"], compiling, *overrides)
+    run = retrace.ours("ppo", ["network"], "false", *overrides)
     assert run.steps["next", "reward"].any()
 
     table_5 = {"n_steps": 128, "n_epochs": 3, "batch_size": 256, "clip_range": 0.1}
@@ -140,8 +139,8 @@ def test_ppo_makes_the_same_updates_on_pong(compiling, retrace, monkeypatch):
     retrace.assert_agreement(updates=24)
 
 
-@eager_and_compiled
-def test_ddpg_makes_the_same_updates_on_halfcheetah(compiling, retrace, monkeypatch):
+@pytest.mark.long
+def test_ddpg_makes_the_same_updates_on_halfcheetah(retrace, monkeypatch):
     batches, make_replay_buffer = [], refrl.make_replay_buffer
 
     def recording(env, cfg):
@@ -153,7 +152,7 @@ def test_ddpg_makes_the_same_updates_on_halfcheetah(compiling, retrace, monkeypa
     monkeypatch.setattr(refrl, "make_replay_buffer", recording)
     budget = ["collector.init_random_frames=1100", "collector.total_frames=1150"]
     parts = "actor", "critic", "target_actor", "target_critic"
-    retrace.ours("ddpg", parts, compiling, *budget)
+    retrace.ours("ddpg", parts, "true", *budget)
 
     model = sb3.DDPG("MlpPolicy", "HalfCheetah-v4", buffer_size=1, device="cpu")
     retrace.theirs(model, model.actor, model.critic, model.actor_target, model.critic_target)

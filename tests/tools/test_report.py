@@ -176,7 +176,7 @@ def test_bad_runs_are_listed_and_not_counted(add, table):
     add(None, status="diverged", error="loss/critic is nan")
     add(None)
     add(float("nan"))
-    add(format=2)
+    add(format=99)
     (add() / "summary.json").write_text("[]", encoding="utf-8")
     (add() / "summary.json").write_text("", encoding="utf-8")
     assert table("scores", "runs", "counted", "mean") == [("5", "1", "10")]
@@ -186,7 +186,7 @@ def test_bad_runs_are_listed_and_not_counted(add, table):
         ("diverged", "0", "loss/critic is nan"),
         ("finished", "0", ""),
         ("finished", "0", ""),
-        ("unreadable", "0", "summary.json: written by a newer refrl (format 2)"),
+        ("unreadable", "0", "summary.json: written by a newer refrl (format 99)"),
         ("unreadable", "0", "summary.json: not written by refrl"),
         ("unreadable", "0", "summary.json: Expecting value: line 1 column 1 (char 0)"),
     ]
@@ -302,7 +302,7 @@ def test_no_published_score_for_another_experiment(add, table, changes):
 def test_every_published_score_is_explained():
     text = files("refrl.tools.report").joinpath("published_scores.csv").read_text(encoding="utf-8")
     rows = list(csv.DictReader(text.splitlines()))
-    assert all(re.search("return|score", row["metric"]) and row["source"] for row in rows)
+    assert all(re.search("return|score|curve", row["metric"]) and row["source"] for row in rows)
     assert {row["origin"] for row in rows} == set(ORIGINS)
 
 

@@ -1,15 +1,27 @@
 """What people type works; what cannot work is refused, briefly and before any training."""
 
 import codecs
+import functools
 import shutil
 import sys
 
 import pytest
 import torch
 
+from refrl.accelerate.choice import should_compile
 from refrl.base import catalog
 from refrl.base.settings import flat, values_in
-from tests.harness import SCRIPTS, Script, compose, each_script
+from refrl.launch.keys import allows, read_keys
+from tests import harness
+from tests.harness import SCRIPTS, Script, Trainer, each_script
+
+compose = functools.partial(harness.compose, through_hydra=True)
+
+
+@pytest.fixture
+def train(tmp_path):
+    return Trainer(tmp_path, through_hydra=True)
+
 
 BAD_INPUT = [
     ("sac", "optim.bach_size=3", ["optim.bach_size", "Did you mean optim.batch_size?"]),
@@ -48,6 +60,8 @@ BAD_INPUT = [
     ("sac", "collector.total_frames=1.5", ["whole number"]),
     ("sac", "loss.gamma=1.5", ["loss.gamma=1.5", "from 0 to 1"]),
     ("sac", "replay_buffer.size=4", ["optim.batch_size=8", "replay_buffer.size=4"]),
+    ("td3", "optim.actor_delay=0", ["optim.actor_delay=0", "a whole number from 1"]),
+    ("iql", "loss.expectile=1.5", ["loss.expectile=1.5", "from 0 to 1"]),
     ("sac", "network.hidden_sizes=64", ["[256,256]"]),
     ("ppo", "loss.advantage=td", ["gae or td0"]),
     ("redq", "loss.subset_size=11", ["loss.subset_size"]),
@@ -169,7 +183,7 @@ def test_every_preset_file_takes_effect(script):
     files = [(path, f"env={path.stem}") for path in tuned.glob("*.yaml")]
     files += [(path, f"preset={path.stem}") for path in script.path.parent.glob("preset/*.yaml")]
     for path, choice in files:
-        values, cfg = values_in(path), flat(compose(script, choice))
+        values, cfg = values_in(path), flat(harness.compose(script, choice))
         assert values and values.keys() <= script.defaults.keys(), f"{path} has an unknown key"
         assert {key: cfg[key] for key in values} == values
     if (tuned / "atari.yaml").exists():
@@ -182,7 +196,7 @@ def test_every_preset_file_takes_effect(script):
 @each_script()
 def test_naming_a_task_or_tuned_null_brings_no_tuned_values(script):
     for overrides in (["env.name=Other-v0"], [f"env={script.classic}", "tuned=null"]):
-        cfg = flat(compose(script, *overrides))
+        cfg = flat(harness.compose(script, *overrides))
         assert {key for key in cfg if cfg[key] != script.defaults[key]} <= {"env.name", "device"}
 
 
@@ -220,3 +234,55 @@ def test_the_package_line_need_not_come_first(copy, first_line):
     path = copy.path.parent / "tuned" / "pendulum.yaml"
     path.write_bytes(first_line.encode() + b"\n" + path.read_bytes())
     assert compose(copy, "env=pendulum") == compose("sac", "env=pendulum")
+
+
+def test_the_tests_shortcut_around_hydra_gives_hydras_config():
+    overrides = SCRIPTS["td3"].brief("env=hopper", "preset=published", "env.kwargs.a=[1,b]")
+    assert harness.compose("td3", *overrides) == compose("td3", *overrides)
+
+
+def test_a_copy_states_the_limits_of_its_own_keys(copy, train, capsys):
+    with copy.config.open("a", encoding="utf-8") as file:
+        file.write("\nbonus: {kind: count, width: 4}\n")
+    keys = copy.path.with_name("keys.yaml")
+    own = "  bonus.kind: count or rnd, or null\n  bonus.width: a whole number from 2 to 8\n"
+    keys.write_bytes(codecs.BOM_UTF8 + keys.read_bytes() + own.encode())
+    assert compose(copy, "bonus.kind=null", "bonus.width=8e0").bonus == {"kind": None, "width": 8}
+    for wrong, phrase in [("bonus.kind=rdn", "Did you mean rnd?"), ("bonus.width=9", "2 to 8")]:
+        train(copy, wrong, status=2)
+        assert phrase in capsys.readouterr().err
+    for mistake, phrase in [("a nuber from 2", "is not a limit"), ("[", "cannot be read")]:
+        keys.write_text(f"limits:\n  bonus.width: {mistake}\n", encoding="utf-8")
+        train(copy, status=2)
+        assert phrase in capsys.readouterr().err
+
+
+@each_script(quick=SCRIPTS)
+def test_every_limit_names_a_key_and_every_setting_has_its_old_limit(script):
+    folder, shared = script.path.parent, read_keys(catalog.CONFIGS).limits
+    limits, before = read_keys(folder).limits, read_keys(folder / "tuned").limits
+    known = {
+        key for other in SCRIPTS.values() if other.path.parent == folder for key in other.defaults
+    }
+    assert limits.keys() - shared.keys() <= known
+    for key in script.defaults.keys() & before.keys():
+        assert limits[key] == before[key]
+        assert allows(limits[key], script.defaults[key]) or key == "env.name"
+
+
+@pytest.mark.parametrize(
+    "name, overrides, expected",
+    [
+        ("ppo", ["env=pendulum"], True),
+        ("ppo", ["env=cartpole"], False),
+        ("a2c", ["env=cartpole"], False),
+        ("a2c", ["env.num_envs=1"], True),
+        ("sac", ["env=pendulum"], False),
+        ("redq", ["env=pendulum"], True),
+        ("iql", ["env=pendulum"], True),
+    ],
+)
+def test_auto_compiles_where_the_updates_repay_it(name, overrides, expected, uncompiled_graphs):
+    cfg, folder = harness.compose(name, *overrides), SCRIPTS[name].path.parent
+    for keys in (read_keys(folder), read_keys(folder / "tuned")):  # the second has no keys.yaml
+        assert should_compile(cfg, keys.updates_per_frame(cfg), None) is expected

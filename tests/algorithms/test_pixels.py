@@ -79,19 +79,8 @@ def test_atari_learns_from_clipped_lives_but_logs_whole_games():
     )
 
 
-def test_the_compiled_convolutional_update_equals_the_eager_one(train):
+def test_bf16_changes_only_the_rounding(train):
     dqn = SCRIPTS["dqn"]
-    task = [*dqn.on("Film"), "env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
-    eager, compiled = (train(dqn, *task, f"compile={mode}") for mode in ("false", "true"))
-    assert compiled.summary["compiled"]
-    torch.testing.assert_close(compiled.weights, eager.weights, atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize("compiling", ["false", pytest.param("true", marks=pytest.mark.slow)])
-def test_bf16_changes_only_the_rounding(compiling, train):
-    dqn = SCRIPTS["dqn"]
-    exact = train(dqn, *dqn.on("Film"))
-    rounded = train(dqn, *dqn.on("Film"), "precision=bf16", f"compile={compiling}")
-    assert rounded.summary["compiled"] == (compiling == "true")
+    exact, rounded = (train(dqn, *dqn.on("Film"), f"precision={kind}") for kind in ("fp32", "bf16"))
     assert rounded.column("loss/critic") != exact.column("loss/critic")
     assert rounded.column("loss/critic") == pytest.approx(exact.column("loss/critic"), rel=0.02)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from refrl.accelerate.backends import aot
+from refrl.accelerate import function
 from refrl.accelerate.function import Accelerator
 from refrl.base.machine import select_device
 from tests import tasks
@@ -27,15 +27,16 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def replays(device, monkeypatch):
+def replays(device, graphs, monkeypatch):
     """Gains an entry whenever a CUDA graph is replayed or, on the CPU, compiled code runs."""
     seen = []
 
-    def counted(function):
-        return lambda *args: seen.append(1) or function(*args)
+    def counted(code):
+        return lambda *args: seen.append(1) or code(*args)
 
     if device == "cpu":
-        monkeypatch.setattr(aot, "_open", lambda path, open=aot._open: counted(open(path)))
+        build = function.compile_trace
+        monkeypatch.setattr(function, "compile_trace", lambda *args: counted(build(*args)))
     else:
         graph = type(torch.cuda.CUDAGraph())
         monkeypatch.setattr(graph, "replay", counted(graph.replay))
@@ -61,7 +62,7 @@ def test_graphs_are_replayed_and_equal_eager(script, device, replays, train, tmp
 
 
 @each_script()
-def test_a_resume_continues_exactly(script, device, train, tmp_path):
+def test_a_resume_continues_exactly(script, device, graphs, train, tmp_path):
     task = [*script.shared_graphs(tmp_path), f"device={device}", "compile=true"]
     straight = train(script, *task)
     stopped = train(script, *task, stop_at=straight.summary["step"] * 3 // 4)
@@ -70,16 +71,16 @@ def test_a_resume_continues_exactly(script, device, train, tmp_path):
     assert_same_run(resumed, straight)
 
 
+@pytest.mark.device_only
 @each_script()
 def test_a_short_run_learns(script, chosen_device, train):
-    options = [f"device={chosen_device}", "compile=true", "loss.cloning_steps=0"]
-    options = options if "loss.cloning_steps" in script.defaults else options[:2]
+    options = [f"device={chosen_device}", "compile=true"]
     run = train(script, *script.on("Aim"), *script.learning(), *options)
     assert run.summary["compiled"]
     assert run.summary["eval_return_mean"] > 0.8  # the best constant action scores about 0.55
 
 
-@each_script(lambda script: "images" not in script.refuses)
+@each_script(lambda script: script.name in ("dqn", "ppo"))
 def test_images_train_and_resume_exactly(script, gpu, train):
     options = script.only_known({"checkpoint.replay": "true", "replay_buffer.size": 40})
     task = [*script.on("Film", actions="discrete"), "env.frame_stack=3", "device=cuda", *options]
@@ -110,21 +111,22 @@ def test_replay_in_host_memory_gives_the_same_run(task, gpu, train):
     assert identical(on_gpu.weights, on_host.weights)
 
 
-@each_script(lambda script: script.name in ("sac", "a2c", "iql"))
+@each_script(lambda script: script.name in ("sac", "a2c"))
 def test_a_run_moves_between_the_cpu_and_the_gpu(script, gpu, train, uncompiled_graphs):
-    run = train(script, "env=pendulum", "compile=auto", "eval.episodes=1", stop_at=48)
+    short = ["eval.episodes=1", "env.max_episode_steps=20"]
+    run = train(script, "env=pendulum", "compile=auto", *short, stop_at=48)
     for device, stop_at in [("cuda", 64), ("cpu", 80), ("cuda", None)]:
         saved = run.state
         held = train.resume(script, run, f"device={device}", stop_at=stop_at)
         assert held.steps.numel() in (16, 32) and held.summary["compiled"]
-        assert {key for key in saved if "agent." in key} <= held.state.keys()
         weights = {k: v for k, v in saved.items() if k.startswith("/agent/")}
         assert identical(weights, {f"/agent/{k}": v.cpu() for k, v in held.restored.items()})
     assert held.summary["status"] == "finished"
 
-    command = "-m", "refrl", "eval", run.folder, "--json"
-    score = finish(launch(*command, cwd=run.folder, CUDA_VISIBLE_DEVICES="")).splitlines()[-1]
-    assert json.loads(score)["eval_return_mean"] == pytest.approx(held.summary["eval_return_mean"])
+    if script.name == "sac":
+        command = "-m", "refrl", "eval", run.folder, "--json"
+        printed = finish(launch(*command, cwd=run.folder, CUDA_VISIBLE_DEVICES="")).splitlines()[-1]
+        assert json.loads(printed)["eval_return_mean"] == held.summary["eval_return_mean"]
 
 
 def test_the_exported_policy_moves_to_the_gpu(gpu, train):

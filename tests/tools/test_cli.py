@@ -54,9 +54,7 @@ def test_train_by_name_with_a_new_folder_each_time(tmp_path, monkeypatch, capsys
     assert "Did you mean sac?" in refused(capsys, "train", "sacc")
 
 
-@pytest.mark.parametrize(
-    "name, task", [("ppo", "hopper"), ("ppo", "cartpole"), ("sac", "pendulum")]
-)
+@pytest.mark.parametrize("name, task", [("ppo", "hopper"), ("discrete_sac", "cartpole")])
 def test_the_policy_file_reproduces_the_score_without_refrl(name, task, train):
     run = train(name, f"env={task}", "eval.episodes=3")
     printed = finish(launch("-c", STANDALONE, cwd=run.folder)).splitlines()[-1]

@@ -1,0 +1,124 @@
+"""Real compiled code against eager. A build has a large fixed cost, so many functions share one."""
+
+import pytest
+import torch
+from tensordict import TensorDict
+
+from refrl.accelerate.backends import aot
+from refrl.accelerate.backends.rules import DECOMPOSITIONS
+from refrl.accelerate.capture.layout import flatten
+from refrl.accelerate.capture.trace import trace
+from refrl.accelerate.choice import can_run_own_product
+from refrl.accelerate.function import Accelerator
+from refrl.accelerate.matmul.routes import Products
+from tests.accelerate.test_guards import EDITS
+from tests.accelerate.test_routes import products
+from tests.algorithms.test_losses import with_torchrls_class
+from tests.harness import SCRIPTS, accelerated_calls
+
+pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
+# PPO is compiled from end to end in devices/test_on_device.py, and DDPG in algorithms/test_sb3.py.
+COMPILED = ["a2c", "cql", "discrete_cql", "discrete_sac", "iql", "redq"]
+IMAGES = ["env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
+
+
+def scripts(train, names):
+    small = ["network.hidden_sizes=[16]", "collector.total_frames=48"]
+    return {
+        name: accelerated_calls(train, name, *SCRIPTS[name].on("Noise"), *small) for name in names
+    }
+
+
+def operations(cases):
+    found = set()
+    for function, args, kwargs in (call for _, calls in cases.values() for call in calls.values()):
+        leaves = []
+        with torch.set_grad_enabled(function.__name__ != "explore"):
+            traced = trace(function, flatten((args, kwargs), leaves), leaves, DECOMPOSITIONS)
+        found |= {node.target for node in traced.graph.graph.nodes if node.op == "call_function"}
+    return found
+
+
+@pytest.mark.slow
+def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
+    """If this fails, add the script to COMPILED. `make gpu-check DEVICE=cpu` compiles them all."""
+    covered = operations(scripts(train, [*COMPILED, "ppo", "ddpg"]) | edits(train))
+    others = SCRIPTS.keys() - {*COMPILED, "ppo", "ddpg"}
+    missing = {name: operations(scripts(train, [name])) - covered for name in others}
+    assert not any(missing.values()), str(missing)
+
+
+def edits(train):
+    cases = {"images": accelerated_calls(train, "dqn", *SCRIPTS["dqn"].on("Film"), *IMAGES)}
+    for name in ("adam_options", "norms"):
+        learner = EDITS[name]()
+        batch = TensorDict({"x": torch.randn(8, 3), "next": {"y": torch.randn(8, 1)}}, [8])
+        cases[name] = learner, {("update",): (learner.update, (batch,), {})}
+    # Last, because in a graph it draws a sample for the entropy that eager code does not.
+    agent, batch = with_torchrls_class("ppo")
+    cases["TorchRL's loss"] = agent, {("update",): (agent.update, (batch,), {})}
+    return cases
+
+
+def history(cases, accelerator, steps=24):
+    calls = {
+        (name, *key): call for name, (_, calls) in cases.items() for key, call in calls.items()
+    }
+    functions = {key: call[0] for key, call in calls.items()}
+
+    def everything(arguments):
+        results = {}
+        for key, (args, kwargs) in arguments.items():
+            with torch.set_grad_enabled(key[1] != "explore"):
+                results[key] = functions[key](*args, **kwargs)
+        return results
+
+    step, arguments = accelerator(everything), {key: call[1:] for key, call in calls.items()}
+    results = [torch.manual_seed(seed) and step(arguments) for seed in range(steps)]
+    return results, {name: agent.state_dict() for name, (agent, _) in cases.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("which", ["scripts", "edits"])
+def test_compiled_code_equals_eager_over_many_steps(which, train):
+    def cases():
+        torch.manual_seed(0)
+        return edits(train) if which == "edits" else scripts(train, COMPILED)
+
+    accelerator = Accelerator(True, Products(own=can_run_own_product()))
+    compiled, eager = history(cases(), accelerator), history(cases(), Accelerator(False))
+    assert accelerator.compiled
+    torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_onednn_and_bf16_compile_and_a_damaged_cache_file_is_built_again(tmp_path, monkeypatch):
+    def mixed(x, weight, stack, images, kernels):
+        return *products(x, weight, stack), torch.conv2d(images, kernels)
+
+    monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
+    torch.manual_seed(0)
+    shapes = (200, 192), (192, 192), (2, 128, 100), (2, 3, 8, 8), (4, 3, 3, 3)
+    inputs, routes = [torch.randn(shape) for shape in shapes], Products(onednn=True, bf16=True)
+    results = Accelerator(True, routes)(mixed)(*inputs)
+    errors = [(a - b).norm() / b.norm() for a, b in zip(results, mixed(*inputs), strict=True)]
+    assert errors.pop(2) < 1e-5  # too small for bf16, and large enough for oneDNN
+    assert 1e-3 < min(errors) <= max(errors) < 2e-2
+
+    (file,) = tmp_path.glob("compiled/*.pt2")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:1000])
+    monkeypatch.setattr(aot, "_build", lambda graph, examples, path: path.write_bytes(whole))
+    accelerator = Accelerator(True, routes)
+    assert all(map(torch.equal, accelerator(mixed)(*inputs), results))
+    assert accelerator.compiled and file.read_bytes() == whole
+
+
+def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
+    leaves = []
+    traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
+    here = aot._key(traced, leaves)
+    assert aot._key(traced, leaves) == here
+    monkeypatch.setattr("refrl.base.machine._cpu_info", lambda: {"flags": "sse2"})
+    assert aot._key(traced, leaves) != here
