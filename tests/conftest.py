@@ -44,9 +44,8 @@ def pytest_collection_modifyitems(config, items):
         case = getattr(getattr(item, "callspec", None), "params", {})
         if "device" not in case:
             return item.get_closest_marker("device_only")
-        if "resume" in item.name:
-            return case["script"].name not in (*QUICK, "ddpg")  # whose noise is state
-        return case["device"] == "stand-in" and case["script"].name != "td3"
+        kinds = ("td3",) if case["device"] == "stand-in" else (*QUICK, "ddpg")  # its noise is state
+        return case["script"].name not in kinds
 
     if not config.getoption("device"):
         items[:] = [item for item in items if not repeats(item)]

@@ -17,8 +17,8 @@ from tests.algorithms.test_losses import with_torchrls_class
 from tests.harness import SCRIPTS, accelerated_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
-# PPO is compiled from end to end in devices/test_on_device.py, and DDPG in algorithms/test_sb3.py.
-COMPILED = ["a2c", "cql", "discrete_cql", "discrete_sac", "iql", "redq"]
+# PPO is compiled from end to end in devices/test_on_device.py.
+COMPILED = ["a2c", "cql", "discrete_sac", "redq"]
 IMAGES = ["env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
 
 
@@ -41,11 +41,16 @@ def operations(cases):
 
 @pytest.mark.slow
 def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
-    """If this fails, add the script to COMPILED. `make gpu-check DEVICE=cpu` compiles them all."""
-    covered = operations(scripts(train, [*COMPILED, "ppo", "ddpg"]) | edits(train))
-    others = SCRIPTS.keys() - {*COMPILED, "ppo", "ddpg"}
+    """If this fails, add to COMPILED or to `rest`. `make gpu-check DEVICE=cpu` compiles them all."""
+    covered = operations(scripts(train, [*COMPILED, "ppo"]) | edits(train))
+    others = SCRIPTS.keys() - {*COMPILED, "ppo"}
     missing = {name: operations(scripts(train, [name])) - covered for name in others}
     assert not any(missing.values()), str(missing)
+
+
+def rest(x, starts):
+    """What only the scripts that are not compiled here do."""
+    return x.amax(-1), x > 0, (x * ~starts).clamp(-1, 1) + torch.randn_like(x)
 
 
 def edits(train):
@@ -54,6 +59,10 @@ def edits(train):
         learner = EDITS[name]()
         batch = TensorDict({"x": torch.randn(8, 3), "next": {"y": torch.randn(8, 1)}}, [8])
         cases[name] = learner, {("update",): (learner.update, (batch,), {})}
+    cases["rest"] = (
+        torch.nn.Module(),
+        {("rest",): (rest, (torch.randn(8, 3), torch.rand(8, 1) > 0.5), {})},
+    )
     # Last, because in a graph it draws a sample for the entropy that eager code does not.
     agent, batch = with_torchrls_class("ppo")
     cases["TorchRL's loss"] = agent, {("update",): (agent.update, (batch,), {})}

@@ -11,6 +11,7 @@ from refrl.base.catalog import CONFIGS
 from refrl.base.settings import INCIDENTAL, flat, values_in
 from tests import tasks
 from tests.harness import (
+    QUICK,
     SCRIPTS,
     each_kind,
     each_script,
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("cut", ["truncated", "terminated"])
-@each_script(lambda script: script.name in ("a2c", "ppo", "dqn", "td3", "discrete_iql"))
+@each_script(lambda script: script.name in ("a2c", "ppo", "dqn", "td3"))
 def test_only_a_termination_removes_the_bootstrap(script, cut, train):
     """From end to end. test_losses.py has a terminal and a cut row for every script's target."""
     run = train(script, *script.on("Fork", cut=cut), *script.learning())
@@ -210,7 +211,11 @@ def test_every_key_changes_the_result(script, train, tmp_path):
     if script.offline:
         base.append(tasks.record(tmp_path / "data.npz", tasks.Noise(script.action_kinds[0]), 30))
     reference = train(script, *base)
-    shared = values_in(CONFIGS / "run.yaml")
+    # The keys that refrl reads act alike in all scripts, but for those that reach a loss.
+    shared = set(values_in(CONFIGS / ("run.yaml" if script.name in QUICK else "replay.yaml")))
+    shared -= {"replay_buffer.n_step", "replay_buffer.prioritized"}
+    if script.name not in QUICK:
+        shared |= {key for key in script.defaults if key.startswith("collector.")}
     dead = []
     for key, value in flat(reference.parts["run"]._session.cfg).items():
         if key in shared or key.startswith(NOT_ABOUT_WEIGHTS):

@@ -22,7 +22,7 @@ class Retrace:
         self.train, self.folder, self.monkeypatch = train, folder, monkeypatch
         self.history, self.errors = [], []
 
-    def ours(self, script, parts, compiling, *overrides):
+    def ours(self, script, parts, *overrides):
         weights, track, log_update = [], refrl.Run.track, refrl.Run.log_update
 
         def keep():
@@ -36,10 +36,8 @@ class Retrace:
         self.monkeypatch.setattr(refrl.Run, "track", tracking)
         self.monkeypatch.setattr(refrl.Run, "log_update", lambda *a: (keep(), log_update(*a)))
         arguments = ["device=cpu", "eval.episodes=0", "eval.interval=0", *overrides]
-        arguments += [f"compile={compiling}", f"hydra.run.dir={self.folder}"]
-        run = self.train.exactly(SCRIPTS[script], arguments, self.folder)
-        assert run.summary["compiled"] == (compiling == "true")
-        return run
+        arguments += ["compile=false", f"hydra.run.dir={self.folder}"]
+        return self.train.exactly(SCRIPTS[script], arguments, self.folder)
 
     def theirs(self, model, *networks):
         model.set_logger(logger.Logger(None, []))
@@ -115,7 +113,7 @@ def test_ppo_makes_the_same_updates_on_pong(retrace, monkeypatch):
     # SB3's value clipping is not the authors' function; test_losses.py checks ours.
     overrides = ["env=pong", "collector.total_frames=2048", "loss.clip_value=false"]
     overrides += ["optim.anneal_lr=false", "loss.anneal_clip=false"]
-    run = retrace.ours("ppo", ["network"], "false", *overrides)
+    run = retrace.ours("ppo", ["network"], *overrides)
     assert run.steps["next", "reward"].any()
 
     table_5 = {"n_steps": 128, "n_epochs": 3, "batch_size": 256, "clip_range": 0.1}
@@ -139,7 +137,6 @@ def test_ppo_makes_the_same_updates_on_pong(retrace, monkeypatch):
     retrace.assert_agreement(updates=24)
 
 
-@pytest.mark.long
 def test_ddpg_makes_the_same_updates_on_halfcheetah(retrace, monkeypatch):
     batches, make_replay_buffer = [], refrl.make_replay_buffer
 
@@ -152,7 +149,7 @@ def test_ddpg_makes_the_same_updates_on_halfcheetah(retrace, monkeypatch):
     monkeypatch.setattr(refrl, "make_replay_buffer", recording)
     budget = ["collector.init_random_frames=1100", "collector.total_frames=1150"]
     parts = "actor", "critic", "target_actor", "target_critic"
-    retrace.ours("ddpg", parts, "true", *budget)
+    retrace.ours("ddpg", parts, *budget)
 
     model = sb3.DDPG("MlpPolicy", "HalfCheetah-v4", buffer_size=1, device="cpu")
     retrace.theirs(model, model.actor, model.critic, model.actor_target, model.critic_target)

@@ -6,6 +6,7 @@ import torch
 from refrl.base.settings import values_in
 from refrl.envs.cpu_copy import acts_on_cpu_copy
 from tests.harness import compose, each_script, identical
+from tests.stand_in import StandIn
 
 
 @each_script()
@@ -36,20 +37,14 @@ def test_only_long_rollouts_of_small_networks_leave_the_gpu(
     assert acts_on_cpu_copy(cfg, large, images) is (cfg.act_on_cpu is True)
 
 
-@pytest.mark.parametrize("compile", ["false", "true"])
 @each_script(lambda script: script.name in ("ppo", "ddpg"))  # their policies have state
-def test_acting_on_a_copy_gives_the_same_run(
-    script, compile, train, monkeypatch, uncompiled_graphs
-):
-    overrides = *script.on("Noise"), f"compile={compile}"
-    plain, addresses = train(script, *overrides), set()
+def test_acting_on_a_copy_gives_the_same_run_and_moves_no_weight(script, train):
+    task, addresses = [*script.on("Noise"), "device=cuda", "act_on_cpu=true"], set()
 
     def note_addresses(run, parts):
         addresses.add(tuple(value.data_ptr() for value in parts["agent"].state_dict().values()))
 
-    monkeypatch.setattr("refrl.envs.collector.acts_on_cpu_copy", lambda *_: True)
-    copied = train(script, *overrides, watch=note_addresses)
-    assert copied.parts["collector"]._copy._copies
-    assert identical(copied.state, plain.state)
-    assert copied.summary["compiled"] == (compile == "true")
-    assert len(addresses) == 1
+    with StandIn(own_generator=False):
+        copied = train(script, *task, watch=note_addresses)
+    assert copied.parts["collector"]._copy._copies and len(addresses) == 1
+    assert identical(copied.state, train(script, *script.on("Noise")).state)

@@ -193,7 +193,7 @@ def test_every_preset_file_takes_effect(script):
             assert values_in(tuned / f"{game}.yaml") == values_in(tuned / "atari.yaml")
 
 
-@each_script()
+@harness.each_kind
 def test_naming_a_task_or_tuned_null_brings_no_tuned_values(script):
     for overrides in (["env.name=Other-v0"], [f"env={script.classic}", "tuned=null"]):
         cfg = flat(harness.compose(script, *overrides))

@@ -69,13 +69,15 @@ def test_slurm_gets_a_long_time_limit_and_requeues(tmp_path):
 def test_joblib_runs_a_copied_folder_with_workers_and_stops_cleanly(copy, train, tmp_path):
     task = ["env=cartpole", "collector.total_frames=1600"]
     sweep = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=swéep"]
-    command = [copy, *sweep, *PPO.brief(*task, "env.workers=1", "seed=0,1")]
+    command = [copy, *sweep, *PPO.brief(*task, "seed=0,1")]
     process = launch(*command, cwd=tmp_path)
     wait_for(lambda: all(logged_rows(tmp_path / "swéep" / job) for job in "01"), process)
     process.terminate()
     assert "To continue the sweep" in finish(process, status=130)
     assert "running" not in statuses(tmp_path / "swéep").values()
-    assert "sw\\xe9ep" in finish(launch(*command, cwd=tmp_path, PYTHONIOENCODING="ascii"))
+    assert "sw\\xe9ep" in finish(
+        launch(*command, "env.workers=1", cwd=tmp_path, PYTHONIOENCODING="ascii")
+    )
     assert identical(Outcome(tmp_path / "swéep" / "1").state, train(PPO, *task, "seed=1").state)
 
 
