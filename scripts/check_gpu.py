@@ -20,7 +20,15 @@ from stacks import copy_tests
 
 from refrl.base.catalog import scripts
 
-PYTEST = ("pytest", "--quiet", "--tb=short", "--no-header", "-p", "no:cacheprovider")
+PYTEST = (
+    "pytest",
+    "--quiet",
+    "--tb=short",
+    "--no-header",
+    "--show-capture=stderr",
+    "-p",
+    "no:cacheprovider",
+)
 CORES = os.cpu_count() or 1
 
 

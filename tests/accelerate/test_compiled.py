@@ -41,7 +41,7 @@ def operations(cases):
 
 @pytest.mark.slow
 def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
-    """If this fails, add to COMPILED or to `rest`. `make gpu-check DEVICE=cpu` compiles them all."""
+    """If this fails, add to COMPILED or to `rest`. `make gpu-check DEVICE=cpu` compiles all."""
     covered = operations(scripts(train, [*COMPILED, "ppo"]) | edits(train))
     others = SCRIPTS.keys() - {*COMPILED, "ppo"}
     missing = {name: operations(scripts(train, [name])) - covered for name in others}

@@ -35,6 +35,8 @@ OPTIONS = {
     "aot_inductor.enable_line_tables": False,
     "aot_inductor.custom_ops_to_c_shims": {OPERATOR: [DECLARATION]},
 }
+if torch.__version__ < "2.13":  # these passes would swap random draws, which 2.13 holds in order
+    OPTIONS |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
 
 
 def has_compiler() -> bool:
