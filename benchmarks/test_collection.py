@@ -1,6 +1,7 @@
 """512 frames: the simulator alone, refrl's collector, and TorchRL's."""
 
 import gymnasium
+import numpy as np
 import pytest
 from tensordict.nn import TensorDictModule
 from torch import nn
@@ -9,6 +10,7 @@ from torchrl.envs import Compose, DoubleToFloat, GymEnv, ParallelEnv, SerialEnv,
 from torchrl.modules import MLP
 
 import refrl
+from refrl.envs.spaces import Observations
 from tests.harness import compose
 
 FRAMES, TASK = 512, "HalfCheetah-v4"
@@ -34,6 +36,19 @@ def test_simulator_alone(benchmark, task):
                 env.reset()
 
     benchmark(play)
+
+
+@pytest.mark.parametrize("checked", [False, True], ids=["cast", "cast-and-check"])
+def test_reading_a_cartpole_observation(benchmark, checked):
+    """After the first episode, this is the only check that a step pays for."""
+    env = gymnasium.make("CartPole-v1")
+    observations = [env.reset(seed=0)[0]] * FRAMES
+
+    def cast(observation):
+        return np.array(observation, np.float32).ravel()
+
+    read = Observations(env.observation_space).encode if checked else cast
+    benchmark(lambda: [read(observation) for observation in observations])
 
 
 @LAYOUTS

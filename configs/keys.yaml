@@ -19,8 +19,17 @@ limits:
   collector.total_frames: a whole number from 0
   data.action_high: a number, or a list such as [a,b], or null
   data.action_low: a number, or a list such as [a,b], or null
+  data.columns.observations: text, or a whole number, or a list such as [a,b], or null
+  data.columns.actions: text, or a whole number, or a list such as [a,b], or null
+  data.columns.rewards: text, or a whole number, or a list such as [a,b], or null
+  data.columns.terminals: text, or a whole number, or a list such as [a,b], or null
+  data.columns.timeouts: text, or a whole number, or a list such as [a,b], or null
+  data.columns.next_observations: text, or a whole number, or a list such as [a,b], or null
+  data.columns.episode: text, or a whole number, or a list such as [a,b], or null
+  data.columns.episode_starts: text, or a whole number, or a list such as [a,b], or null
   env.clip_rewards: true or false
   env.frame_stack: a whole number from 1
+  env.image_max: a whole number from 1 to 255, or null
   env.library: gymnasium or ale or dm_control or torchrl
   env.max_episode_steps: a whole number from 1, or null
   env.name: text, or null

@@ -4,12 +4,22 @@ defaults:
   - replay
   - _self_
 
-dataset: null # a Minari id or folder, an .hdf5 or .npz file; null trains online from scratch
+dataset: null # a Minari id or folder, an .hdf5, .npz, .csv or .parquet file; null trains online from scratch
 
 env:
   name: auto # the dataset's own task; null: no simulator
 
-data: # without a simulator
+data:
+  columns: # a file's name for each field, or a list of columns; null: the field's own name
+    observations: null
+    actions: null
+    rewards: null
+    terminals: null
+    timeouts: null
+    next_observations: null
+    episode: null # an id, in place of the flags
+    episode_starts: null # in place of the flags
+  # The rest apply without a simulator.
   held_out: 0.1 # share of the episodes
   action_low: null # a number or a list; null: the data's own range
   action_high: null

@@ -23,6 +23,7 @@ env:
   workers: 0 # processes that step the environments; 0 steps them in this one
   max_episode_steps: null # null keeps the task's own limit
   frame_stack: 1
+  image_max: null # images are divided by this; null: the bound that the task declares
   restore: auto # on resume, replay the episode's actions; auto: only for the presets' simulators
 
 eval:

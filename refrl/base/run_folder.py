@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -18,6 +19,7 @@ from refrl.base.files import replacing, write_text
 from refrl.base.settings import read_yaml
 
 FORMAT = 2
+OUTPUTS = ("checkpoints", "policy.pt2", "policy.json", "metrics.csv", "tensorboard", "wandb")
 PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
 
 
@@ -108,6 +110,7 @@ class RunFolder:
                 self.path.rmdir()
 
     def create(self, cfg: DictConfig, script: Path, choices: dict[str, Any]) -> None:
+        self._outputs = [name for name in OUTPUTS if not (self.path / name).exists()]
         self.summary = {"format": FORMAT, "status": "running", "id": uuid.uuid4().hex[:12]}
         self.summary.update(
             algorithm=script.stem,
@@ -135,8 +138,9 @@ class RunFolder:
 
     def discard(self) -> None:
         """Take back `create`, so that the corrected command finds the folder free."""
-        for name in ("config.yaml", *self._copies, "summary.json"):
-            (self.path / name).unlink(missing_ok=True)
+        for name in (*self._outputs, "config.yaml", *self._copies, "summary.json"):
+            path = self.path / name
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def record(self, cfg: DictConfig, script: Path) -> None:
         """Keep the config, and every version of the script that has run here."""

@@ -6,7 +6,7 @@ from omegaconf import DictConfig
 
 from refrl.base.errors import InputError
 from refrl.datasets.columns import size_of
-from refrl.envs.spaces import Actions
+from refrl.envs.spaces import IF_CONTINUOUS, Actions
 
 ROUNDING = 1e-3  # how far past a bound an action may lie, as a share of half the range
 LIMIT = 1 - 1e-5  # a tanh policy gives the bound itself an infinite log-probability
@@ -32,13 +32,14 @@ def infer_action_space(
             f"The lowest action, {low.tolist()}, is above the highest, {high.tolist()}. "
             "Check data.action_low and data.action_high."
         )
-    whole = actions.dtype == np.int64 or (discrete and not (actions % 1).any())
+    bounded = data.action_low is not None or data.action_high is not None
+    whole = not (actions % 1).any() if discrete else actions.dtype == np.int64 and not bounded
     if stored is None and whole and actions.shape[1] == 1:
         count = int(high[0]) - int(low[0]) + 1
         if count > MOST_CHOICES:
             raise InputError(
                 f"Its actions are whole numbers that span {count:,} choices. Number the choices "
-                "from 0, or store continuous actions as floats."
+                f"from 0. {IF_CONTINUOUS}"
             )
         return spaces.Discrete(count, start=int(low[0]))
     shape = (stored and stored.shape) or low.shape

@@ -1,5 +1,6 @@
 """Named arrays in an .npz or HDF5 file. Nothing is unpickled."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -43,46 +44,43 @@ def open_hdf5(path: Path) -> Any:
 def hdf5_headers(group: Any, keys: Collection[str], prefix: str = "") -> dict[str, Header]:
     headers: dict[str, Header] = {}
     for key in keys:
-        if key not in group:
-            continue
-        item = group[key]
+        item = group.get(key)
         if hasattr(item, "shape"):
             headers[prefix + key] = (item.shape or (), item.dtype)
-        else:
+        elif hasattr(item, "keys"):
             headers |= hdf5_headers(item, list(item), f"{prefix}{key}/")
     return headers
 
 
 class Archive:
-    """The arrays of a file that are named in `keys`, or lie in a group of such a name."""
+    """The arrays of a file. One in a group is named `group/array`."""
 
-    def __init__(self, path: Path, keys: Collection[str]) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         self._is_npz = path.suffix.lower() == ".npz"
         self.headers: dict[str, Header] = {}
         with reading(path):
             if self._is_npz:
-                self._list_npz(keys)
+                self._list_npz()
             else:
                 with open_hdf5(path) as file:
-                    self.names = list(file)
-                    self.headers = hdf5_headers(file, keys)
+                    self.headers = hdf5_headers(file, list(file))
 
-    def _list_npz(self, keys: Collection[str]) -> None:
+    def _list_npz(self) -> None:
         with zipfile.ZipFile(self.path) as file:
-            self.names = [name[:-4] for name in file.namelist() if name.endswith(".npy")]
-            for name in self.names:
-                if name.split("/")[0] not in keys:
-                    continue
-                with file.open(f"{name}.npy") as member:
+            for name in (name for name in file.namelist() if name.endswith(".npy")):
+                with file.open(name) as member:
                     if np.lib.format.read_magic(member) == (1, 0):
                         shape, _, dtype = np.lib.format.read_array_header_1_0(member)
                     else:
                         shape, _, dtype = np.lib.format.read_array_header_2_0(member)
-                self.headers[name] = (shape, dtype)
+                self.headers[name[:-4]] = (shape, dtype)
 
-    def __contains__(self, key: str) -> bool:
-        return any(name.split("/")[0] == key for name in self.headers)
+    def flags(self, names: list[str]) -> set[str]:
+        """Those of the arrays that hold one 0 or 1 for each row."""
+        single = [name for name in names if math.prod(self.headers[name][0][1:]) == 1]
+        numeric = [name for name in single if self.headers[name][1].kind in "biuf"]
+        return {name for name in numeric if np.isin(self.read(name), (0, 1)).all()}
 
     def read(self, key: str) -> np.ndarray:
         with reading(self.path):

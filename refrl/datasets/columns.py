@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from gymnasium import spaces
 
-from refrl.base.errors import InputError
+from refrl.base.errors import InputError, say
 from refrl.envs.spaces import Layout, Observations, layout_of_space
 
 Header = tuple[tuple[int, ...], np.dtype]  # the shape and dtype of an array that is not read yet
@@ -33,13 +33,20 @@ def refuse_images(space: spaces.Space) -> None:
             )
 
 
-def fit_layout(stored: spaces.Space, task: spaces.Space) -> Layout:
+def fit_layout(stored: spaces.Space, task: Observations, is_ordered: bool) -> Layout:
     """How to read observations that are stored in one space, so that they mean the task's."""
-    have, need = layout_of_space(stored), layout_of_space(task)
+    have, need = layout_of_space(stored), task.parts
     if have.keys() == need.keys() and all(_same_part(have[key], need[key]) for key in need):
         return need
-    if ("" in have or "" in need) and spaces.flatdim(stored) == spaces.flatdim(task):
-        return have  # one side is flattened already
+    by_position = "" in have or "" in need or (is_ordered and not have.keys() & need.keys())
+    if by_position and spaces.flatdim(stored) == spaces.flatdim(task.space):
+        if len(have) > 1 and not is_ordered:
+            say(
+                "The task does not name its observation's parts, so they are joined in this "
+                f"order: {describe_layout(have)}. For a file, data.columns.observations=[...] "
+                "sets another."
+            )
+        return have
     raise InputError(
         f"Its observations ({describe_layout(have)}) do not fit the task's "
         f"({describe_layout(need)}). Check env.name, env.kwargs and env.wrappers."

@@ -21,6 +21,7 @@ class Episodes:
     terminated: np.ndarray  # bool [episodes]
     last_observations: np.ndarray  # float32 [episodes, features]
     last_recorded: np.ndarray  # bool [episodes]; if not, the last row's own observation stands in
+    as_flagged: np.ndarray | None = None  # `terminated` before time-outs were told from it
 
     def __len__(self) -> int:
         return len(self.done)
@@ -35,9 +36,14 @@ class Episodes:
         first_rows = self.last_rows() + 1 - self.lengths()
         return np.add.reduceat(self.rewards, first_rows, dtype=np.float64)
 
-    def digest(self) -> str:
+    def digests(self) -> tuple[str, ...]:
+        """Its own; then, if that differs, the one of releases that took the flags as they were."""
+        same = self.as_flagged is None or np.array_equal(self.as_flagged, self.terminated)
+        return tuple(map(self._digest, [self.terminated, self.as_flagged][: 1 if same else 2]))
+
+    def _digest(self, terminated: np.ndarray | None) -> str:
         digest = hashlib.sha256()
-        for column in vars(self).values():
+        for column in list((vars(self) | {"terminated": terminated}).values())[:-1]:
             digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:16]
 

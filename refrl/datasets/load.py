@@ -1,7 +1,9 @@
 """`load_dataset`: from the value of `dataset=` to transitions that fit the task."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +31,7 @@ class Dataset:
     transitions: TensorDict
     held_out: TensorDict | None
     episode_returns: np.ndarray  # raw and undiscounted, held-out episodes included
-    fingerprint: str
+    fingerprints: tuple[str, ...]
     reference_scores: ReferenceScores | None = None
 
     def normalized_score(self, score: float) -> tuple[str, float] | None:
@@ -76,13 +78,13 @@ def _check_settings(cfg: DictConfig) -> None:
 
 
 def _load(name: str, cfg: DictConfig, discrete: bool) -> Dataset:
-    source = _open(name)
+    source = _open(name, cfg.data.get("columns") or {})
     columns.refuse_images(source.observation_space)
     if cfg.env.name is None:
         episodes, spaces = _read_without_task(source, cfg, discrete)
     else:
         episodes, spaces = _read_for_task(source, cfg.env)
-    fingerprint, returns = episodes.digest(), episodes.returns()
+    fingerprints, returns = episodes.digests(), episodes.returns()
     episodes.actions = actions.encode_actions(episodes.actions, spaces.actions)
     if cfg.reward.densify:  # first, because a row that is dropped may hold the only reward
         rewards, done = (torch.from_numpy(x)[:, None] for x in (episodes.rewards, episodes.done))
@@ -98,12 +100,15 @@ def _load(name: str, cfg: DictConfig, discrete: bool) -> Dataset:
         transitions=to_transitions(episodes, cfg.env.frame_stack),
         held_out=None if held_out is None else to_transitions(held_out, cfg.env.frame_stack),
         episode_returns=returns,
-        fingerprint=fingerprint,
+        fingerprints=fingerprints,
         reference_scores=source.reference_scores,
     )
 
 
-def _open(name: str) -> Source:
+def _open(name: str, names: Mapping[str, Any]) -> Source:
+    is_file = Path(name).suffix.lower() in d4rl.SUFFIXES and not name.endswith(minari_reader.FILES)
+    if not is_file and any(value is not None for value in names.values()):
+        raise InputError(f"data.columns applies only to files: {', '.join(d4rl.SUFFIXES)}.")
     if name in demo.DEMOS:
         return demo.open_demo(name)
     try:
@@ -115,7 +120,7 @@ def _open(name: str) -> Source:
     if found:
         return minari_reader.open_minari(found[0])
     if path.is_file() and path.suffix.lower() in d4rl.SUFFIXES:
-        return d4rl.open_file(path)
+        return d4rl.open_file(path, names)
     if not path.exists() and minari_store.MINARI_ID.fullmatch(name):
         return minari_reader.open_minari(minari_store.fetch(name))
     if path.exists():
@@ -123,15 +128,15 @@ def _open(name: str) -> Source:
     else:
         cause = f"There is no such file or folder as {path.absolute()}.{nearest(name, demo.DEMOS)}"
     raise InputError(
-        f"{cause} dataset= takes an .hdf5 or .npz file, a Minari dataset's folder, a Minari id "
-        f"such as mujoco/hopper/medium-v0, or {' or '.join(demo.DEMOS)}."
+        f"{cause} dataset= takes an .hdf5, .npz, .csv or .parquet file, a Minari dataset's "
+        f"folder, a Minari id such as mujoco/hopper/medium-v0, or {' or '.join(demo.DEMOS)}."
     )
 
 
 def _read_for_task(source: Source, env: DictConfig) -> tuple[Episodes, Spaces]:
     settle_task(env, source.task)
     spaces = probe_spaces(env)
-    layout = columns.fit_layout(source.observation_space, spaces.observations.space)
+    layout = columns.fit_layout(source.observation_space, spaces.observations, source.is_ordered)
     actions.check_stored_space(source.action_space, spaces.actions)
     return source.read(layout, step_limit(env)), spaces
 

@@ -6,6 +6,8 @@ stored, and it decodes every episode's infos, which are not needed.
 
 import json
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,16 @@ from gymnasium import spaces
 from refrl.base.errors import InputError, import_extra
 from refrl.datasets import columns
 from refrl.datasets.archives import hdf5_headers, open_hdf5, reading
+from refrl.datasets.ends import settle_ends
 from refrl.datasets.episodes import Episodes
 from refrl.datasets.source import ReferenceScores, Source, Task
+from refrl.datasets.tables import arrow, as_array
 
 METADATA = "metadata.json"
 MAIN_DATA = "main_data.hdf5"
 FILES = (METADATA, MAIN_DATA)
 SETTINGS_KEY = "refrl_env"  # where `refrl collect` records its env settings in the metadata
+Read = Callable[[str], np.ndarray]
 
 
 def open_minari(data: Path) -> Source:
@@ -36,16 +41,16 @@ def open_minari(data: Path) -> Source:
         task, scores = _task(metadata), _reference_scores(metadata)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{data / METADATA} is not Minari's metadata ({error!r}).") from error
-    if data_format != "hdf5":
-        raise InputError(f"It is stored as {data_format}; only Minari's hdf5 format can be read.")
+    if data_format not in ("hdf5", "arrow", "parquet"):
+        raise InputError(f"It is stored as {data_format}, not as hdf5, arrow or parquet.")
     if episodes < 1 or rows < 1:
         raise InputError("It has no episodes.")
-    path = data / MAIN_DATA
+    path = data / MAIN_DATA if data_format == "hdf5" else data
     if observation_space is None:
         with reading(path), open_hdf5(path) as file:
             headers = hdf5_headers(file["episode_0"], ["observations"])
         observation_space = columns.space_of_arrays(headers, "observations")
-    read = partial(_read, path, episodes, rows)
+    read = partial(_read, path, data_format, episodes, rows)
     return Source(observation_space, read, action_space, task, scores)
 
 
@@ -96,19 +101,20 @@ def _reference_scores(metadata: dict[str, Any]) -> ReferenceScores | None:
 
 
 def _read(
-    path: Path, count: int, rows: int, layout: columns.Layout, step_limit: int | None
+    path: Path, kind: str, count: int, rows: int, layout: columns.Layout, step_limit: int | None
 ) -> Episodes:
     features = sum(map(spaces.flatdim, layout.values()))
     observations, rewards = np.empty((rows, features), np.float32), np.empty(rows, np.float32)
-    done, terminated = np.zeros(rows, bool), np.zeros(rows, bool)
+    done, terminals, timeouts = (np.zeros(rows, bool) for _ in range(3))
     actions: np.ndarray | None = None
     last_observations, last_recorded, start = [], [], 0
     miscount = InputError(f"Its episodes do not add up to the {rows} steps in its metadata.")
-    with reading(path), open_hdf5(path) as file:
+    with reading(path), open_hdf5(path) if kind == "hdf5" else nullcontext() as file:
         for index in range(count):
-            episode = _read_episode(file, f"episode_{index}", layout)
-            if episode is None:
+            read = partial(_read_array, file) if file else _arrow_episode(path / str(index), kind)
+            if not (found := _read_episode(read, f"episode_{index}", layout)):
                 continue
+            episode, truncations = found
             stop = start + len(episode)
             if stop > rows:
                 raise miscount
@@ -120,24 +126,23 @@ def _read(
                 actions = actions.astype(np.float32, copy=False)
             observations[start:stop], actions[start:stop] = episode.observations, episode.actions
             rewards[start:stop], done[start:stop] = episode.rewards, episode.done
-            terminated[start:stop][episode.done] = episode.terminated
+            terminals[start:stop][episode.done] = episode.terminated
+            timeouts[start:stop] = truncations
             last_observations.append(episode.last_observations.tobytes())
             last_recorded += episode.last_recorded.tolist()
             start = stop
     if actions is None or start != rows:
         raise miscount
     last = np.frombuffer(b"".join(last_observations), np.float32).reshape(-1, features)
-    return Episodes(
-        observations, actions, rewards, done, terminated[done], last, np.array(last_recorded)
-    )
+    terminated = settle_ends(terminals, timeouts, done, step_limit, "the dataset")[0]
+    ends = terminated[done], last, np.array(last_recorded)
+    return Episodes(observations, actions, rewards, done, *ends, as_flagged=terminals[done])
 
 
-def _read_episode(file: Any, name: str, layout: columns.Layout) -> Episodes | None:
-    """One stored episode, cut wherever a flag is set before its end. None if it has no steps."""
-    read = partial(_read_array, file)
+def _read_episode(read: Read, name: str, layout: columns.Layout) -> Any:
+    """One stored episode, cut wherever a flag is set before its end; and its time-outs."""
     rewards = read(f"{name}/rewards")
-    steps = len(rewards)
-    if steps == 0:
+    if not (steps := len(rewards)):
         return None
     actions, terminations = read(f"{name}/actions"), read(f"{name}/terminations")
     truncations = read(f"{name}/truncations")
@@ -150,10 +155,11 @@ def _read_episode(file: Any, name: str, layout: columns.Layout) -> Episodes | No
             "{} observations, {} actions, {} terminations, {} truncations.".format(*lengths)
         )
     terminations = columns.flags(terminations, f"{name}/terminations")
-    done = terminations | columns.flags(truncations, f"{name}/truncations")
+    truncations = columns.flags(truncations, f"{name}/truncations")
+    done = terminations | truncations
     done[-1] = True
     following = np.flatnonzero(done) + 1
-    return Episodes(
+    episode = Episodes(
         observations=observations[:steps],
         actions=columns.action_rows(actions, f"{name}/actions"),
         rewards=columns.one_per_row(columns.finite(rewards, f"{name}/rewards"), f"{name}/rewards"),
@@ -162,6 +168,23 @@ def _read_episode(file: Any, name: str, layout: columns.Layout) -> Episodes | No
         last_observations=observations[np.minimum(following, len(observations) - 1)],
         last_recorded=following < len(observations),
     )
+    return episode, truncations
+
+
+def _arrow_episode(folder: Path, kind: str) -> Read:
+    """One table, with a row for each observation: the other columns are padded at their end."""
+    files = sorted(map(str, folder.glob(f"*.{kind}")))
+    table = arrow("dataset").dataset(files, format=kind).to_table(use_threads=False)
+    steps = json.loads((folder / METADATA).read_bytes()).get("total_steps", len(table) - 1)
+
+    def read(key: str) -> np.ndarray:
+        _, field, *parts = key.split("/")
+        column = table[field].combine_chunks()
+        for part in parts:
+            column = column.field(part.removeprefix("_index_"))
+        return as_array(column)[: None if field == "observations" else steps]
+
+    return read
 
 
 def _read_array(file: Any, key: str) -> np.ndarray:

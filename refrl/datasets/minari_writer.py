@@ -120,4 +120,7 @@ def _stack(values: Sequence[Any], space: spaces.Space) -> Any:
         return {key: _stack([value[key] for value in values], part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_stack([value[i] for value in values], part) for i, part in enumerate(space))
-    return np.asarray(values, space.dtype)
+    stacked = np.asarray(values).reshape(len(values), *(space.shape or ()))
+    if space.dtype is not None and space.dtype.kind != "f" and (stacked % 1).any():
+        raise InputError(f"The task declares {space} but gives fractions, which Minari would drop.")
+    return stacked.astype(space.dtype)

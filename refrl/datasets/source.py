@@ -36,3 +36,4 @@ class Source:
     action_space: spaces.Space | None = None
     task: Task | None = None
     reference_scores: ReferenceScores | None = None
+    is_ordered: bool = False  # whether the user has listed the observation's parts

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from refrl.base.errors import InputError, say
 from refrl.datasets.source import Task
-from refrl.envs.build import split_wrapper
+from refrl.envs.wrappers import split_wrapper
 
 TRUSTED_WRAPPERS = {
     "ClipAction",

@@ -3,10 +3,9 @@
 import importlib
 import importlib.util
 import inspect
-import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -14,8 +13,12 @@ import gymnasium
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError, import_extra, nearest, say
+from refrl.envs.checks import FirstEpisode, layers
 from refrl.envs.interface import Settings, blaming
 from refrl.envs.spaces import Actions, Observations, Spaces
+from refrl.envs.wrappers import import_module, wrap
+
+FROM_OLD_GYM = "One for the old Gym must be updated, or converted with shimmy."
 
 
 def plain(settings: DictConfig | Settings) -> dict[str, Any]:
@@ -41,21 +44,39 @@ def build_single(settings: Settings, render: bool = False) -> gymnasium.Env:
         elif factory := _find_factory(name):
             if render and "render_mode" in inspect.signature(factory).parameters:
                 kwargs["render_mode"] = "rgb_array"
-            env = _adapt(factory(**kwargs), name)
+            env = _from_factory(factory, kwargs, name)
         elif library == "torchrl":
             raise InputError(f"env.name={name}: a TorchRL environment is named module:Class.")
         else:
             env, limit = _make_registered(name, kwargs, limit, render), None
+    for side in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, side, None), gymnasium.Space):
+            raise InputError(f"env.name={name} must declare its {side}, from gymnasium.spaces.")
+    for layer in layers(env):
+        FirstEpisode(layer)
     if limit:
         env = gymnasium.wrappers.TimeLimit(env, limit)
     for wrapper in settings["wrappers"] or []:
-        env = _wrap(env, wrapper)
+        env = wrap(env, wrapper)
+        FirstEpisode(env)
     return env
 
 
 def spaces_of(env: gymnasium.Env, settings: Settings) -> Spaces:
-    observations = Observations(env.observation_space, settings["frame_stack"])
+    observations = Observations(env.observation_space, settings["frame_stack"], _unflattened(env))
     return Spaces(observations, Actions(env.action_space))
+
+
+def _unflattened(env: gymnasium.Env) -> gymnasium.Space:
+    """The space behind `FlattenObservation`, which still has the names of the parts."""
+    for layer in layers(env):
+        keeps_the_order = isinstance(layer, gymnasium.wrappers.FlattenObservation) or (
+            isinstance(layer, gymnasium.Wrapper)
+            and layer.observation_space == layer.env.observation_space
+        )
+        if not keeps_the_order:
+            break
+    return layer.observation_space
 
 
 def probe_spaces(settings: DictConfig) -> Spaces:
@@ -66,36 +87,30 @@ def probe_spaces(settings: DictConfig) -> Spaces:
     return spaces
 
 
-def _import(module: str, key: str) -> Any:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise
-        raise InputError(
-            f"{key}: there is no module {module}, installed or in {os.getcwd()}."
-        ) from error
-
-
 def _find_factory(name: str) -> Callable[..., Any] | None:
     """`module:Name` is an id that the module registers, or else a class or function in it."""
     module, _, attribute = name.rpartition(":")
     if not module:
         return None
-    imported = _import(module, f"env.name={name}")
+    imported = import_module(module, f"env.name={name}")
     return None if attribute in gymnasium.registry else getattr(imported, attribute, None)
 
 
-def _adapt(env: Any, name: str) -> gymnasium.Env:
-    if isinstance(env, gymnasium.Env):
-        return env
-    from refrl.envs.torchrl_adapter import EnvBase, FromTorchRL
+def _from_factory(factory: Callable[..., Any], kwargs: dict[str, Any], name: str) -> gymnasium.Env:
+    guard: Callable[[], Any] = nullcontext
+    if "torchrl" in sys.modules:  # a worker process does not wait for it otherwise
+        from refrl.envs.torchrl_adapter import without_init_stats as guard
+    with guard():
+        env = factory(**kwargs)
+    if not isinstance(env, gymnasium.Env):
+        from refrl.envs.torchrl_adapter import EnvBase, FromTorchRL
 
-    if not isinstance(env, EnvBase):
-        raise InputError(f"env.name={name} is neither a gymnasium.Env nor a TorchRL EnvBase.")
-    return FromTorchRL(env)
+        env = FromTorchRL(env) if isinstance(env, EnvBase) else env
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"env.name={name} is neither a gymnasium.Env nor a TorchRL EnvBase. {FROM_OLD_GYM}"
+        )
+    return env
 
 
 def _make_registered(
@@ -114,8 +129,17 @@ def _make_registered(
             warnings.filterwarnings("ignore", message="(?s).*out of date")
             return gymnasium.make(env_id, limit, disable_env_checker=True, **kwargs)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-        hint = nearest(env_id, gymnasium.registry) or " Your own is named my_module:MyEnv-v0."
+        hint = nearest(env_id, gymnasium.registry) + (
+            " Importing its module did not register it; you may name its class, as module:Class."
+            if ":" in name
+            else " A task of another package, or your own, is named package:Id, as in "
+            "gymnasium_robotics:FetchReach-v4."
+        )
         raise InputError(f"env.name={name} is not a known environment.{hint}") from error
+    except TypeError as error:
+        if "inherit" not in str(error):
+            raise
+        raise InputError(f"env.name={name} is not a gymnasium.Env. {FROM_OLD_GYM}") from error
     except (gymnasium.error.Error, ImportError) as error:
         if spec is None or str(spec.entry_point).startswith(("gymnasium.", "<function _raise")):
             raise InputError(f"env.name={name} cannot be built: {error}") from error
@@ -141,24 +165,3 @@ def _is_atari(env_id: str) -> bool:
     if spec is None:
         return env_id.startswith("ALE/") or "NoFrameskip" in env_id
     return "ale_py" in str(spec.entry_point)
-
-
-def split_wrapper(wrapper: Any) -> tuple[Any, dict[str, Any]]:
-    """An entry of `env.wrappers` as its class's name, unchecked, and its arguments."""
-    kwargs = dict(wrapper) if isinstance(wrapper, Mapping) else {"_target_": wrapper}
-    return kwargs.pop("_target_", None), kwargs
-
-
-def _wrap(env: gymnasium.Env, wrapper: str | Mapping[str, Any]) -> gymnasium.Env:
-    target, kwargs = split_wrapper(wrapper)
-    if not isinstance(target, str):
-        raise InputError(
-            f"env.wrappers: {wrapper} names no class. Write my_module.MyWrapper, or "
-            "{_target_: my_module.MyWrapper, argument: value}."
-        )
-    module, _, name = target.replace(":", ".").rpartition(".")
-    imported = _import(module or "gymnasium.wrappers", "env.wrappers")
-    if not hasattr(imported, name):
-        raise InputError(f"env.wrappers: there is no {target}.{nearest(name, dir(imported))}")
-    with blaming(f"env.wrappers: {target} does not take {kwargs}"):
-        return getattr(imported, name)(env, **kwargs)

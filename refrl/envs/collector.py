@@ -21,6 +21,7 @@ from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
 from refrl.utils.batches import as_batch, leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
+LARGEST_CODE, FRAMES_TO_JUDGE = 31, 200
 # Where an episode ends: its raw return, its length, its success, and whether it has one.
 EPISODE_TOTALS = "episode_totals"
 
@@ -54,6 +55,10 @@ class Collector:
         self._input = torch.from_numpy(self._observation)
         self._extras = extra_inputs(policy, is_init=torch.from_numpy(self._is_init))
         self._sent: list[Fields] = []
+        as_declared = observations.is_image and not env.settings.get("image_max")
+        self._brightest = (
+            0 if as_declared and env.observation_spec.space.high.max() == 255 else None
+        )
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
         self._observation_ok = self._actions_ok = lambda _: True
         if not observations.is_image:
@@ -66,11 +71,25 @@ class Collector:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 steps = self._collect(math.ceil(frames / self._env.num_envs))
+            if self._brightest is not None:
+                self._look_for_small_codes(steps)
             if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
                 groups = [leaves_of(steps), {0: self._input}, self._extras]
                 fields, *self._sent = send(groups, self._device)
                 steps = nest(fields, steps.shape)
             yield steps
+
+    def _look_for_small_codes(self, steps: TensorDict) -> None:
+        self._brightest = max(self._brightest or 0, int(steps["observation"].max()))
+        if self.frames < min(FRAMES_TO_JUDGE, self._total):
+            return
+        if self._brightest <= LARGEST_CODE:
+            say(
+                f"Warning: the images are declared up to 255, but none so far passes "
+                f"{self._brightest}. If they hold codes, set env.image_max to the largest code: "
+                "divided by 255, they are too faint to learn from."
+            )
+        self._brightest = None
 
     def _bind_policy(self) -> Callable[[], Fields]:
         device = torch.device("cpu") if self._copy else self._device

@@ -1,6 +1,9 @@
 """The task as a training script sees it."""
 
+from typing import cast
+
 import torch
+from gymnasium.spaces import Box
 from omegaconf import DictConfig
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
 
@@ -10,7 +13,7 @@ from refrl.envs.atari import AtariGames
 from refrl.envs.build import plain, probe_spaces
 from refrl.envs.interface import Recorded, Simulators
 from refrl.envs.simulator import InProcess
-from refrl.envs.spaces import Actions, Spaces
+from refrl.envs.spaces import IF_CONTINUOUS, Actions, Spaces
 from refrl.envs.workers import InWorkers
 
 
@@ -37,9 +40,17 @@ class Env:
             self.spaces = self.simulators.spaces
         else:
             self.spaces = dataset.spaces if dataset else probe_spaces(cfg.env)
-        shape, is_image = self.spaces.observations.shape, self.spaces.observations.is_image
-        pixels = Bounded(0, 255, shape, dtype=torch.uint8)
-        self.observation_spec: TensorSpec = pixels if is_image else Unbounded(shape)
+        observations = self.spaces.observations
+        try:
+            observations.object_to_flattening(refuse=not cfg.get("resume"))  # a stored run goes on
+        except InputError:
+            self.close()
+            raise
+        self.observation_spec: TensorSpec = Unbounded(observations.shape)
+        if observations.is_image:
+            declared = int(cast(Box, observations.space).high.max()) or 255
+            brightest = self.settings.get("image_max") or declared
+            self.observation_spec = Bounded(0, brightest, observations.shape, dtype=torch.uint8)
         self.action_spec = _action_spec(self.spaces.actions)
 
     def _start(self, seed: int, threads: int) -> Simulators:
@@ -58,9 +69,11 @@ class Env:
         found = [trait for trait in traits if trait in alternatives]
         if found:
             self.close()
+            guessed = self.name is None and found == ["discrete"]
             raise InputError(
                 f"{self.name or 'The dataset'} has {' and '.join(traits[t] for t in found)}, "
                 f"which this algorithm cannot handle. Try {alternatives[found[-1]]}."
+                + (f" {IF_CONTINUOUS}" if guessed else "")
             )
 
     def close(self) -> None:

@@ -51,7 +51,7 @@ class Recorded(Protocol):
     transitions: Any
     held_out: Any
     episode_returns: np.ndarray
-    fingerprint: str
+    fingerprints: tuple[str, ...]
 
     def normalized_score(self, score: float) -> tuple[str, float] | None: ...
 
@@ -65,3 +65,29 @@ def blaming(culprit: str) -> Iterator[None]:
         if "argument" not in str(error):
             raise
         raise InputError(f"{culprit}: {str(error).split(' was raised from')[0]}") from error
+
+
+def as_number(value: Any, what: str = "reward") -> float:
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if isinstance(value, list | tuple) and len(value) == 1:
+            return as_number(value[0], what)
+        raise InputError(
+            f"The {what} must be one number, but step() gave {value!r:.80}. Combine its parts in "
+            "a wrapper (env.wrappers)."
+        ) from error
+
+
+def success_in(info: dict[str, Any], earlier: float | None) -> float | None:
+    """The latest flag that an episode has shown."""
+    flag = info.get("is_success", info.get("success"))
+    return earlier if flag is None else as_number(flag, "success flag")
+
+
+def learned_statistics(culprit: str) -> InputError:
+    return InputError(
+        f"{culprit} learns statistics, so training, evaluation and the exported policy would each "
+        "see another task. Remove it, and set network.normalize_observations=true; for rewards, "
+        "PPO and A2C have reward.normalize."
+    )

@@ -5,20 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from refrl.base.errors import InputError
 from refrl.base.seeds import derive_seed
 from refrl.envs.build import build_single, spaces_of
-from refrl.envs.interface import Episode, Settings, Step
+from refrl.envs.interface import Episode, Settings, Step, as_number, success_in
 
 MAX_REPLAYED_STEPS = 100_000  # an episode that never ends must not fill the memory with actions
-
-
-def as_number(value: Any) -> float:
-    return float(value.item() if isinstance(value, np.ndarray) else value)
-
-
-def success_of(info: dict[str, Any]) -> float | None:
-    return as_number(info["is_success"]) if "is_success" in info else None
 
 
 class Simulator:
@@ -34,14 +25,9 @@ class Simulator:
     def reset(self) -> np.ndarray:
         self._episode += 1
         self._score, self._length, self._actions = 0.0, 0, bytearray()
+        self._success: float | None = None
         raw, _ = self._env.reset(seed=derive_seed(self._seed, "env", self._index, self._episode))
-        try:
-            self._observation = self._observations.begin(self._observations.encode(raw))
-        except (ValueError, KeyError, IndexError, TypeError) as error:
-            raise InputError(
-                "env.name: the observation from reset() does not fit the environment's "
-                f"observation_space, {self._env.observation_space}: {error}"
-            ) from error
+        self._observation = self._observations.begin(self._observations.encode(raw))
         return self._observation
 
     def step(self, action: Any) -> Step:
@@ -53,9 +39,11 @@ class Simulator:
         self._observation = observation
         self._score += reward
         self._length += 1
+        if info:
+            self._success = success_in(info, self._success)
         if not (terminated or truncated):
             return Step(observation, reward, False, False)
-        episode = Episode(self._score, self._length, success_of(info))
+        episode = Episode(self._score, self._length, self._success)
         return Step(observation, reward, bool(terminated), bool(truncated), self.reset(), episode)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A user's TorchRL `EnvBase` as a Gymnasium environment."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
 import gymnasium
@@ -9,12 +9,23 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torchrl import data
-from torchrl.envs import EnvBase, step_mdp
+from torchrl.envs import EnvBase, ObservationNorm, VecNorm, VecNormV2, step_mdp
 
+from refrl.accelerate.capture.no_waits import replaced
 from refrl.base.errors import InputError
+from refrl.envs.interface import as_number, learned_statistics
 
 # What TorchRL's transforms and success flags add to the observation spec: not for the policy.
 BOOKKEEPING = {"step_count", "is_init", "episode_reward", "is_success"}
+
+
+def without_init_stats() -> AbstractContextManager[None]:
+    """Each copy of the environment would draw rollouts of its own for the statistics."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise learned_statistics("ObservationNorm.init_stats")
+
+    return replaced(ObservationNorm, "init_stats", refuse)
 
 
 def _space(spec: Any) -> spaces.Space:
@@ -38,6 +49,11 @@ def _space(spec: Any) -> spaces.Space:
 
 def _read(value: Any, spec: Any, space: spaces.Space) -> Any:
     if isinstance(space, spaces.Dict):
+        if missing := [key for key in space if key not in value]:
+            raise InputError(
+                f"env.name: its observation_spec has the keys {list(space)}, but it returned "
+                f"{list(value.keys())}, without {missing[0]}. Use the same names in both."
+            )
         return {key: _read(value[key], spec[key], part) for key, part in space.items()}
     if isinstance(space, spaces.Discrete):
         return int(value.int().argmax() if isinstance(spec, data.OneHot) else value)
@@ -51,6 +67,9 @@ class FromTorchRL(gymnasium.Env):
                 "env.name: a TorchRL environment must have an empty batch size and one action "
                 "key. For several copies, use env.num_envs."
             )
+        for part in env.modules():
+            if isinstance(part, VecNorm | VecNormV2) and not getattr(part, "frozen", False):
+                raise learned_statistics(type(part).__name__)
         self._env, self._random_state = env, torch.get_rng_state()
         self._fields = cast(spaces.Dict, _space(env.observation_spec))
         self._only = next(iter(self._fields)) if len(self._fields) == 1 else None
@@ -87,8 +106,9 @@ class FromTorchRL(gymnasium.Env):
         result, self._state = stepped["next"], step_mdp(stepped)
         terminated = bool(result["terminated"])
         truncated = bool(result.get("truncated", False)) or (result["done"] and not terminated)
-        info = {"is_success": bool(result["is_success"])} if "is_success" in result else {}
-        return self._observe(), float(result["reward"]), terminated, bool(truncated), info
+        info = {key: result[key] for key in ("is_success", "success") if key in result}
+        reward = as_number(result[self._env.reward_key])
+        return self._observe(), reward, terminated, bool(truncated), info
 
     def close(self) -> None:
         self._env.close(raise_if_closed=False)

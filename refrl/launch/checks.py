@@ -46,6 +46,9 @@ def check_together(cfg: DictConfig) -> None:
     if not budget(cfg):
         key = "optim.gradient_steps" if cfg.get("dataset") else "collector.total_frames"
         raise InputError(f"{key}=0 leaves nothing to do. Set it to the budget.")
+    normalizes = OmegaConf.select(cfg, "network.normalize_observations")
+    if normalizes and "dataset" in cfg and not (cfg.dataset or cfg.init_from):
+        say("Warning: with dataset=null, network.normalize_observations has no statistics to use.")
     if "replay_buffer" in cfg and frames:
         for key in ("optim.batch_size", "env.num_envs"):
             if (value := OmegaConf.select(cfg, key)) > cfg.replay_buffer.size:

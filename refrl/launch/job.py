@@ -128,6 +128,9 @@ class Job:
                 scores = session.finish()
         except BaseException as error:
             has_started = session is not None and session.has_started
+            # A task's faults show in its first steps. Until a batch is whole, nothing is lost.
+            if session and folder.is_new and isinstance(error, InputError) and not session.step:
+                has_started = False
             raise self._record_failure(error, has_started, folder)  # noqa: B904
         messages.print_result(folder.path, folder.summary, scores)
 

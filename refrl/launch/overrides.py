@@ -86,6 +86,11 @@ def _rewrite(override: str, config_name: str, is_sweep: bool) -> str:
             f"hydra_plugins.hydra_{value.partition('_')[0]}_launcher", LAUNCHERS[value], override
         )
         return f"{key}=refrl_{value}"  # the launcher, with values that suit long runs
+    if matches(key, ["env.wrappers", "env.kwargs"]) and not _parses(override):
+        value = re.sub(r",?\)", "]", value.replace("(", "["))  # tuples, as in Python
+        override = f"{left}={value}"
+    if key == "env.wrappers" and value[:1] not in "[$" and value not in ("null", "None"):
+        return f"{left}={value}" if is_sweep else f"{left}=[{value}]"
     if matches(key, ["env.kwargs"]) and left == key:
         left = f"++{key}"
     if value in ("null", "None"):

@@ -5,7 +5,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError, say
-from refrl.base.run_folder import RunFolder, read_config
+from refrl.base.run_folder import RunFolder, read_config, read_json
 from refrl.base.settings import INCIDENTAL, flat, matches
 
 BUDGETS = ("collector.total_frames", "optim.gradient_steps")
@@ -19,6 +19,11 @@ def continued(
     """`resume=` takes the saved config and the overrides; a plain command must match it whole."""
     saved = read_config(folder.path)
     old, new = flat(saved), flat(cfg)
+    description = folder.path / "policy.json"
+    if "env.image_max" not in old and description.exists():
+        given = read_json(description)["input"]  # format 1 divided by 255, whatever was declared
+        if given["dtype"] == "uint8" and not given["space"].startswith("Box(0, 255,"):
+            new["env.image_max"] = 255
     asked = cfg.resume is not None
     if asked:
         _refuse_other_choices(folder, {g: c for g, c in choices.items() if g in overridden})

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from refrl.base.errors import InputError
@@ -62,6 +63,11 @@ def shapes_of(spaces: Spaces) -> dict[str, list[int]]:
     return {"input": list(one.shape[1:]), "output": list(spaces.actions.space.shape or ())}
 
 
+def parts_of(observations: Observations) -> dict[str, int]:
+    """The named parts of a vector in their order, with the size of each."""
+    return {key[1:]: flatdim(part) for key, part in observations.parts.items() if key}
+
+
 class PolicyFile:
     """Writes `policy.pt2` and `policy.json` from the live policy."""
 
@@ -110,7 +116,8 @@ class PolicyFile:
         order = "an image" if observations.is_image else "as gymnasium.spaces.flatten gives it"
         return {
             "format": FORMAT,
-            "input": _layout(observation) | {"space": str(observations.space), "order": order},
+            "input": _layout(observation)
+            | {"space": str(observations.space), "order": order, "parts": parts_of(observations)},
             "frame_stack": {
                 "frames": observations.stack,
                 "axis": 3 if observations.channels_last else 1,

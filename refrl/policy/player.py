@@ -13,9 +13,8 @@ from refrl.base.errors import Diverged, say
 from refrl.base.global_rng import forked_randomness, seed_globals
 from refrl.base.seeds import make_generator
 from refrl.envs.build import build_single, spaces_of
-from refrl.envs.interface import Episode, Settings
+from refrl.envs.interface import Episode, Settings, as_number, success_in
 from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
-from refrl.envs.simulator import as_number, success_of
 from refrl.policy.export import as_policy_input
 from refrl.policy.video import Video
 
@@ -40,8 +39,8 @@ class Player:
         """One episode: first (observation,), then (observation, action, reward, ends, info)."""
         observations = self.spaces.observations
         raw, _ = self.env.reset(seed=seed)
-        yield (raw,)
         stacked = observations.begin(observations.encode(raw))
+        yield (raw,)
         batch = as_policy_input(observations, stacked).contiguous().clone()
         window = (batch[0].permute(2, 0, 1) if observations.channels_last else batch[0]).numpy()
         is_init = np.ones((1, 1), bool)
@@ -54,14 +53,14 @@ class Player:
             window[...], is_init[...] = stacked, length == 1
             action = act()["action"].numpy(force=True)[0]
             action = disturb(action) if disturb else action
-            raw, reward, terminated, truncated, info = self.env.step(action)
+            raw, reward, terminated, truncated, info = self.env.step(action.copy())  # it may write
+            stacked = observations.push(stacked, observations.encode(raw))
             if length == self.cap and not (terminated or truncated):
                 truncated = True
                 self._tell_of_cap()
-            yield raw, action, as_number(reward), (terminated, truncated), info
+            yield raw, action, as_number(reward), (bool(terminated), bool(truncated)), info
             if terminated or truncated:
                 return
-            stacked = observations.push(stacked, observations.encode(raw))
 
     def _tell_of_cap(self) -> None:
         if not self._told_of_cap:
@@ -101,15 +100,16 @@ class Player:
 
 
 def _score(steps: Iterator[tuple[Any, ...]], film: Video | None) -> Episode:
-    score, length, info = 0.0, 0, {}
+    score, length, success = 0.0, 0, None
     for _, *outcome in steps:
         if film:
             film.add_frame()
         if outcome:
-            score, length, info = score + outcome[1], length + 1, outcome[3]
+            score, length = score + outcome[1], length + 1
+            success = success_in(outcome[3] or {}, success)
     if not math.isfinite(score):
         raise Diverged("a reward is not finite in an evaluation")
-    return Episode(score, length, success_of(info))
+    return Episode(score, length, success)
 
 
 def episode_metrics(prefix: str, episodes: list[Episode]) -> dict[str, float]:

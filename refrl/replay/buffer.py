@@ -44,7 +44,8 @@ class Replay(ReplayBuffer):
         self._utd_ratio, self._warm_up = cfg.optim.utd_ratio, cfg.collector.init_random_frames
         self._offline_steps = offline_steps(cfg)
         self._budget = budget(cfg)
-        self._fingerprint, self._first_beta = dataset and dataset.fingerprint, settings.beta
+        self._fingerprints = dataset.fingerprints if dataset else (None,)
+        self._first_beta = settings.beta
         self._frames = self._frames_served = self._samples = self._emptied = 0
         self._rows_needed = 1
         self._hold = EpisodeHold(reward.densify_discount, settings.size) if reward.densify else None
@@ -159,14 +160,14 @@ class Replay(ReplayBuffer):
         kept = self._saves_rows or not self._frames
         return {
             "counts": (self._frames, self._frames_served, self._samples, self._rows_needed),
-            "dataset": self._fingerprint,
+            "dataset": self._fingerprints[0],
             "steps": self._steps.state_dict() if kept else None,
             "sampler": self._sampler.state_dict() if kept else Uniform.state_dict(self._sampler),
             "held": self._hold.state_dict() if self._hold and kept else {},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["dataset"] != self._fingerprint:
+        if state["dataset"] not in self._fingerprints:
             raise InputError("dataset: its content has changed since the checkpoint was saved.")
         self._frames, self._frames_served, self._samples, self._rows_needed = state["counts"]
         if state["steps"] is None:

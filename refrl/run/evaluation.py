@@ -44,10 +44,12 @@ class Evaluation:
         elif cfg.eval.episodes:
             self._player = Player(env.settings, cfg.eval.max_episode_steps, cfg.eval.video)
             self._player.device = self._device
-            if cfg.eval.video:  # find out now, not after hours of training
+            # Find out now, not after hours of training.
+            if cfg.eval.video or not env.simulators:
                 with forked_randomness():
-                    self._player.env.reset(seed=0)
-                    render(self._player.env)
+                    self._player.spaces.observations.encode(self._player.env.reset(seed=0)[0])
+                    if cfg.eval.video:
+                        render(self._player.env)
             episodes = cfg.eval.interval and budget(cfg) // cfg.eval.interval * cfg.eval.episodes
             if episodes * self._player.cap >= (1 if accelerator.on_gpu else STEPS_WORTH_COMPILING):
                 self._act = accelerator(self._act)

@@ -29,7 +29,7 @@ from refrl.run.parts import Parts
 
 
 class Session:
-    """Fills in `cfg.device`. `on_start` is called once the run is accepted, before any step."""
+    """Fills in `cfg.device` and `cfg.resume`. Calls `on_start` once the run is accepted."""
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class Session:
         self._resumed = self._checkpoints.load()
         if self._resumed is None and folder.summary["step"]:
             raise InputError(f"{self._checkpoints.folder} is empty, so the run cannot go on.")
+        cfg.resume = str(folder.path) if self._resumed else None
         earlier = self._resumed["accelerator"] if self._resumed else {}
         self.accelerator = Accelerator(
             compile=should_compile(cfg, updates_per_frame, earlier.get("compile")),
@@ -125,7 +126,9 @@ class Session:
         row = self.log.training_row(self.frames, self.updates)
         with self._signals.interruptible():
             scores = self._evaluation.final()
-        self.log.write(self.step, row | scores)
+        row |= scores
+        self.log.write(self.step, row)
+        scores |= {name: row[name] for name in row.keys() & {"eval/success_rate"}}
         episodes = self.cfg.eval.episodes if "eval/return" in scores else 0
         seed = self._evaluation.final_seed
         self._report("finished", scores, eval_episodes=episodes, eval_seed=seed)

@@ -26,7 +26,11 @@ def evaluate(
         )
     metrics = episode_metrics("eval", played)
     mean, std = metrics["eval/return"], metrics["eval/return_std"]
-    success = metrics.get("eval/success_rate")
+    log = folder / "metrics.csv"  # once a task has shown the flag, its absence is a failure
+    shown = (
+        not overrides and log.exists() and b"/success_rate" in log.read_bytes().split(b"\n", 1)[0]
+    )
+    success = metrics.get("eval/success_rate", 0.0 if shown else None)
     if as_json:
         result = {
             "env": cfg.env.name,

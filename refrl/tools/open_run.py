@@ -1,5 +1,7 @@
 """Opens a run's policy and its task, for `refrl eval` and `refrl collect`."""
 
+import re
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refrl.base.errors import InputError, nearest
+from refrl.base.errors import InputError, nearest, say
 from refrl.base.run_folder import read_config, read_summary
 from refrl.base.settings import key_of, matches
 from refrl.envs.build import plain
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
-from refrl.policy.export import load_policy, shapes_of
+from refrl.policy.export import load_policy, parts_of, shapes_of
 from refrl.policy.player import Player
 
 CHANGEABLE = (
@@ -46,4 +48,26 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
                 f"{cfg.env.name} does not fit the policy, whose {side} has shape "
                 f"{description[side]['shape'][1:]}, not {shape}."
             )
+    order = _order(description["input"], parts_of(player.spaces.observations))
+    if order:
+        frames = player.spaces.observations.stack
+        index = [frame * len(order) + place for frame in range(frames) for place in order]
+        policy.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, index],), prepend=True)
     return policy, player, cfg
+
+
+def _order(saved: dict[str, Any], ours: dict[str, int]) -> list[int] | None:
+    """Where the task has each of the policy's inputs, if their named parts differ in order."""
+    theirs = saved.get("parts")
+    if theirs is None:  # format 1 has only the space, as text
+        names = re.findall(r"'([^']+)': ", saved["space"])
+        theirs = {name: ours[name] for name in names} if sorted(names) == sorted(ours) else {}
+    if not theirs or list(theirs.items()) == list(ours.items()):
+        return None
+    if not theirs.keys() & ours.keys():
+        say(f"The policy takes {', '.join(theirs)}. The task must give them in that order.")
+        return None
+    if theirs != ours:
+        raise InputError(f"The policy's input has the parts {theirs}, but the task's has {ours}.")
+    starts = dict(zip(ours, accumulate(ours.values(), initial=0), strict=False))
+    return [starts[name] + offset for name, size in theirs.items() for offset in range(size)]

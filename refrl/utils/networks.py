@@ -16,6 +16,8 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, spec: Any, out_features: int = 512) -> None:
         super().__init__()
+        # A grid of codes declares a lower bound than 255.
+        self.brightest = int(spec.space.high.max()) if spec.dtype == torch.uint8 else 255
         large = min(spec.shape[1:]) >= SMALLEST_ATARI_SIDE
         self.convolutions = ConvNet(
             spec.shape[0],
@@ -29,7 +31,7 @@ class ImageEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         flat = images.reshape(-1, *images.shape[-3:]).contiguous(memory_format=torch.channels_last)
-        features = self.linear(self.convolutions(flat / 255)).relu()
+        features = self.linear(self.convolutions(flat / self.brightest)).relu()
         return features.reshape(*images.shape[:-3], self.out_features)
 
 

@@ -37,10 +37,16 @@ class Normalizer(nn.Module):
             return super()._apply(lambda tensor: fn(tensor.float()))
         return super()._apply(fn)
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A checkpoint may date from before its script had a normaliser."""
+        for name, buffer in () if self.enabled else self.named_buffers():
+            state.setdefault(prefix + name, buffer)
+        super()._load_from_state_dict(state, prefix, *rest)
+
     @torch.no_grad()
     def update(self, batch: Tensor) -> None:
-        """Merge in a batch [n, ...] (Chan et al., 1979), in pieces if it is a whole dataset."""
-        for piece in batch.split(1 << 16) if self.enabled else ():
+        """Merge in a batch of any shape (Chan et al., 1979), in pieces if it is a whole dataset."""
+        for piece in batch.reshape(-1, *self.mean.shape).split(1 << 16) if self.enabled else ():
             piece = piece.to(self.mean)
             mean, share = piece.mean(0), len(piece) / (self.count + len(piece))
             var, shift = (piece - mean).square().mean(0), mean - self.mean

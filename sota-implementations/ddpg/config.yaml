@@ -19,6 +19,7 @@ collector:
 
 network:
   hidden_sizes: [400, 300]
+  normalize_observations: false # by running statistics
   late_action: false # the action enters the critic's second layer
   small_outputs: false # the last layers start within 0.003 of zero
 

@@ -36,6 +36,7 @@ class DDPG(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         inputs, actions = observation_spec.shape[0], action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
@@ -59,26 +60,27 @@ class DDPG(nn.Module):
         """Ornstein-Uhlenbeck noise, restarted with each episode. At theta 1 it is Gaussian."""
         kept = (1 - self.theta) * self.noise * ~is_init
         self.noise.copy_(kept + self.sigma * torch.randn_like(self.noise))
-        return (self.actor(observation) + self.noise).clamp(-1, 1)
+        return (self.actor(self.normalize(observation)) + self.noise).clamp(-1, 1)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Equation 5, with the target actor and the target critic."""
-        next_observation = batch["next", "observation"]
-        next_value = self.target_critic(next_observation, self.target_actor(next_observation))
+        next_state = self.normalize(batch["next", "observation"])
+        next_value = self.target_critic(next_state, self.target_actor(next_state))
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Equation 4."""
-        target = self.td_target(batch)
-        error = (self.critic(batch["observation"], batch["action"]) - target).squeeze(-1)
+        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        error = (self.critic(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs()
         return (batch["priority_weight"] * error.square()).mean()
 
     def actor_loss(self, batch: TensorDict) -> Tensor:
         """Its gradient is equation 6."""
-        return -self.critic(batch["observation"], self.actor(batch["observation"])).mean()
+        state = self.normalize(batch["observation"])
+        return -self.critic(state, self.actor(state)).mean()
 
     def update(self, batch: TensorDict) -> dict[str, Tensor]:
         """One step of Algorithm 1."""
@@ -99,9 +101,11 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.actor)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update(batch))

@@ -21,6 +21,7 @@ replay_buffer:
 
 network:
   hidden_sizes: [120, 84] # images get the convolutional network instead
+  normalize_observations: false # by running statistics; never images
   dueling: false
 
 exploration:

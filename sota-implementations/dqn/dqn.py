@@ -49,6 +49,7 @@ class DQN(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         self.cfg, self.num_actions = cfg, action_spec.n
         self.network = QNetwork(observation_spec, self.num_actions, cfg.network)
         self.target = refrl.frozen_copy(self.network)
@@ -61,21 +62,22 @@ class DQN(nn.Module):
         )
 
     def explore(self, observation: Tensor) -> Tensor:
-        greedy = self.network(observation)
+        greedy = self.network(self.normalize(observation))
         is_random = torch.rand_like(greedy, dtype=torch.float32) < self.epsilon
         return torch.where(is_random, torch.randint_like(greedy, self.num_actions), greedy)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """r + gamma Q'(s', a'), where a' is greedy for Q', or for Q itself in double Q-learning."""
-        cfg, next_observation = self.cfg.loss, batch["next", "observation"]
-        next_values = self.target.values(next_observation)
-        next_action = self.network(next_observation) if cfg.double else next_values.argmax(-1)
+        cfg, next_state = self.cfg.loss, self.normalize(batch["next", "observation"])
+        next_values = self.target.values(next_state)
+        next_action = self.network(next_state) if cfg.double else next_values.argmax(-1)
         discount = cfg.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_values.gather(-1, next_action[:, None])
 
     def q_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
-        q = self.network.values(batch["observation"]).gather(-1, batch["action"][:, None])
+        state = self.normalize(batch["observation"])
+        q = self.network.values(state).gather(-1, batch["action"][:, None])
         target = self.td_target(batch)
         batch["td_error"] = (q - target).detach().abs().squeeze(-1)
         # Huber's gradient is the error clipped to 1, as in the paper.
@@ -105,7 +107,8 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     update = run.accelerate(agent.update)
     schedule = [cfg.exploration[key] for key in ("epsilon_start", "epsilon_end", "anneal_frames")]
     agent.epsilon.fill_(epsilon_at(0, *schedule))
-    run.track(env, agent.network, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.network)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     warm_up, utd_ratio = cfg.collector.init_random_frames, cfg.optim.utd_ratio
     target_interval = cfg.loss.target_interval
@@ -115,6 +118,7 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
         return round(updates / utd_ratio) // target_interval
 
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update(batch))

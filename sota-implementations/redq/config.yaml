@@ -18,6 +18,7 @@ collector:
 
 network:
   hidden_sizes: [256, 256]
+  normalize_observations: false # by running statistics
   num_critics: 10 # N
 
 optim:

@@ -63,6 +63,7 @@ class REDQ(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         inputs, actions = observation_spec.shape[0], action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
@@ -80,30 +81,31 @@ class REDQ(nn.Module):
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.lr)
 
     def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.sample(observation)[0]
+        return self.actor.sample(self.normalize(observation))[0]
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Algorithm 1: the minimum over a subset that is drawn afresh."""
-        next_observation = batch["next", "observation"]
+        next_state = self.normalize(batch["next", "observation"])
         draws = torch.rand(self.num_critics, device=self.log_alpha.device)
         subset = draws.topk(self.subset_size).indices
-        next_action, log_prob = self.actor.sample(next_observation)
-        next_q = self.target_critics(next_observation, next_action, subset).amin(0)
+        next_action, log_prob = self.actor.sample(next_state)
+        next_q = self.target_critics(next_state, next_action, subset).amin(0)
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * (next_q - self.log_alpha.exp() * log_prob)
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Every critic regresses on the same target."""
-        target = self.td_target(batch)
-        error = (self.critics(batch["observation"], batch["action"]) - target).squeeze(-1)
+        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """SAC's loss, with the mean of all critics. Also returns an estimate of the entropy."""
-        action, log_prob = self.actor.sample(batch["observation"])
-        q = self.critics(batch["observation"], action).mean(0)
+        state = self.normalize(batch["observation"])
+        action, log_prob = self.actor.sample(state)
+        q = self.critics(state, action).mean(0)
         return (self.log_alpha.detach().exp() * log_prob - q).mean(), -log_prob.detach().mean()
 
     def alpha_loss(self, entropy: Tensor) -> Tensor:
@@ -138,9 +140,11 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update_critics = run.accelerate(agent.update_critics)
     update_actor = run.accelerate(agent.update_actor)
-    run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.actor)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update_critics(batch))

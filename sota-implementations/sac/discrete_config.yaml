@@ -18,6 +18,7 @@ collector:
 
 network:
   hidden_sizes: [256, 256]
+  normalize_observations: false # by running statistics
 
 optim:
   lr: 3.0e-4 # for the actor, the critics and the temperature

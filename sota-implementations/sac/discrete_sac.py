@@ -42,6 +42,7 @@ class DiscreteSAC(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         inputs, actions = observation_spec.shape[0], action_spec.n
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
@@ -56,7 +57,8 @@ class DiscreteSAC(nn.Module):
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.lr, eps=optim.eps)
 
     def explore(self, observation: Tensor) -> Tensor:
-        return torch.distributions.Categorical(logits=self.actor.logits(observation)).sample()
+        logits = self.actor.logits(self.normalize(observation))
+        return torch.distributions.Categorical(logits=logits).sample()
 
     def soft_value(self, critics: Critics, observation: Tensor) -> tuple[Tensor, Tensor]:
         """V = the sum over actions of pi (min Q - alpha log pi). Also the entropy."""
@@ -68,21 +70,22 @@ class DiscreteSAC(nn.Module):
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
-        next_value, _ = self.soft_value(self.target_critics, batch["next", "observation"])
+        next_state = self.normalize(batch["next", "observation"])
+        next_value, _ = self.soft_value(self.target_critics, next_state)
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """The soft Bellman error, summed over both critics."""
-        target = self.td_target(batch)
-        q = self.critics(batch["observation"]).gather(-1, batch["action"][:, None].expand(2, -1, 1))
+        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        q = self.critics(state).gather(-1, batch["action"][:, None].expand(2, -1, 1))
         error = (q - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Minus the soft value. Also returns the policy's entropy."""
-        value, entropy = self.soft_value(self.critics, batch["observation"])
+        value, entropy = self.soft_value(self.critics, self.normalize(batch["observation"]))
         return -value.mean(), entropy.detach().mean()
 
     def alpha_loss(self, entropy: Tensor) -> Tensor:
@@ -114,9 +117,11 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.actor)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update(batch))

@@ -53,6 +53,7 @@ class SAC(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         inputs, actions = observation_spec.shape[0], action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
@@ -67,7 +68,7 @@ class SAC(nn.Module):
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.lr)
 
     def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.sample(observation)[0]
+        return self.actor.sample(self.normalize(observation))[0]
 
     def soft_value(self, critics: Critics, observation: Tensor) -> tuple[Tensor, Tensor]:
         """Equation 3, from one sampled action: V = min Q - alpha log pi. Also returns log pi."""
@@ -77,20 +78,21 @@ class SAC(nn.Module):
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
-        next_value, _ = self.soft_value(self.target_critics, batch["next", "observation"])
+        next_state = self.normalize(batch["next", "observation"])
+        next_value, _ = self.soft_value(self.target_critics, next_state)
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Equation 5, summed over both critics."""
-        target = self.td_target(batch)
-        error = (self.critics(batch["observation"], batch["action"]) - target).squeeze(-1)
+        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return 0.5 * (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Equation 9. Also returns an estimate of the policy's entropy."""
-        value, log_prob = self.soft_value(self.critics, batch["observation"])
+        value, log_prob = self.soft_value(self.critics, self.normalize(batch["observation"]))
         return -value.mean(), -log_prob.detach().mean()
 
     def alpha_loss(self, entropy: Tensor) -> Tensor:
@@ -123,9 +125,11 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.actor)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update(batch))

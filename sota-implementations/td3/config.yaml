@@ -20,6 +20,7 @@ collector:
 
 network:
   hidden_sizes: [256, 256]
+  normalize_observations: false # by running statistics
 
 exploration:
   sigma: 0.1 # in half action ranges, like the other noises

@@ -32,6 +32,7 @@ class TD3(nn.Module):
         self, observation_spec: TensorSpec, action_spec: TensorSpec, cfg: DictConfig
     ) -> None:
         super().__init__()
+        self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
         inputs, actions = observation_spec.shape[0], action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau, self.sigma = loss.gamma, loss.tau, cfg.exploration.sigma
@@ -46,30 +47,30 @@ class TD3(nn.Module):
         self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.lr)
 
     def explore(self, observation: Tensor) -> Tensor:
-        action = self.actor(observation)
+        action = self.actor(self.normalize(observation))
         return (action + self.sigma * torch.randn_like(action)).clamp(-1, 1)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Equations 10 and 14: the smaller of two values, at a smoothed target action."""
-        next_observation = batch["next", "observation"]
+        next_state = self.normalize(batch["next", "observation"])
         noise = self.target_noise * torch.randn_like(batch["action"])
         noise = noise.clamp(-self.noise_clip, self.noise_clip)
-        next_action = (self.target_actor(next_observation) + noise).clamp(-1, 1)
-        next_value = self.target_critics(next_observation, next_action).amin(0)
+        next_action = (self.target_actor(next_state) + noise).clamp(-1, 1)
+        next_value = self.target_critics(next_state, next_action).amin(0)
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
-        target = self.td_target(batch)
-        error = (self.critics(batch["observation"], batch["action"]) - target).squeeze(-1)
+        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> Tensor:
         """The deterministic policy gradient, through the first critic only."""
-        observation = batch["observation"]
-        return -self.critics[0](torch.cat([observation, self.actor(observation)], -1)).mean()
+        state = self.normalize(batch["observation"])
+        return -self.critics[0](torch.cat([state, self.actor(state)], -1)).mean()
 
     def update_critics(self, batch: TensorDict) -> dict[str, Tensor]:
         loss = self.critic_loss(batch)
@@ -94,10 +95,12 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update_critics = run.accelerate(agent.update_critics)
     update_actor = run.accelerate(agent.update_actor)
-    run.track(env, agent.actor, agent=agent, replay=replay, collector=collector)
+    policy = nn.Sequential(agent.normalize, agent.actor)
+    run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     actor_delay = cfg.optim.actor_delay
     for steps in collector:
+        agent.normalize.update(steps["observation"])
         replay.extend(steps)
         for batch in replay.batches_due():
             run.log_update(update_critics(batch))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import refrl
 from refrl.base.catalog import CONFIGS
 from refrl.base.settings import INCIDENTAL, flat, values_in
 from tests import tasks
@@ -68,7 +69,14 @@ def test_the_exported_policy_acts_like_the_trained_one(script, train):
     np.testing.assert_allclose(run.exported()(raw), expected, rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(run.exported()(raw[:1]), expected[:1], rtol=1e-4, atol=1e-4)
     if normalize and not script.offline:
-        seen, statistics = run.steps["observation"][0].double(), run.parts["policy"].normalize
+        seen, statistics = (
+            run.steps["observation"][0].double(),
+            next(
+                module
+                for module in run.parts["policy"].modules()
+                if isinstance(module, refrl.Normalizer)
+            ),
+        )
         torch.testing.assert_close(statistics.mean, seen.mean(0), rtol=1e-5, atol=0)
         torch.testing.assert_close(statistics.var, seen.var(0, correction=0), rtol=1e-3, atol=0)
 

@@ -326,7 +326,7 @@ def test_no_dataset():
 def test_fingerprint_follows_the_content(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(save(tmp_path / "a.npz").parent))
     same, other = save(tmp_path / "b.hdf5"), save(tmp_path / "c.npz", rewards=np.ones(9))
-    prints = [load(path, PENDULUM).fingerprint for path in ("~/a.npz", same, other)]
+    prints = [load(path, PENDULUM).fingerprints for path in ("~/a.npz", same, other)]
     assert prints[0] == prints[1] != prints[2]
 
 
@@ -584,4 +584,4 @@ def test_demo_is_mostly_bad_and_made_once(tmp_path, monkeypatch, capsys, name, t
     assert np.median(dataset.episode_returns) < bad < good < dataset.episode_returns.max()
     (path,) = (tmp_path / "cache").rglob("*.npz")
     path.write_bytes(b"damaged")
-    assert load(name).fingerprint == dataset.fingerprint
+    assert load(name).fingerprints == dataset.fingerprints

@@ -68,7 +68,7 @@ class Sum(tasks.Counter):
 
 @pytest.mark.extras
 def test_evaluation_and_the_export_tell_of_resets_too(train, tmp_path, capsys):
-    changes = ("\n@refrl.main", PAYS_FOR_THE_FIRST_STEP), ("env, agent.actor,", "env, Opening(),")
+    changes = ("\n@refrl.main", PAYS_FOR_THE_FIRST_STEP), ("env, policy,", "env, Opening(),")
     script = edited(TD3, tmp_path / "copy", *changes)
     run = train(script, f"env.name={__name__}:Sum", "eval.episodes=2", "eval.interval=48")
     assert run.column("eval/return") == [1, 1]  # the upper bound once, and then the lower

@@ -14,6 +14,8 @@ from refrl.run.log.backends import TensorBoard, Wandb
 from refrl.run.log.csv_file import MetricsFile
 from refrl.run.log.progress import Progress
 
+OUTCOME = "<success>"  # averaged over all episodes, and written only for a task that has the flag
+
 
 class Log:
     def __init__(self, cfg: DictConfig, folder: RunFolder) -> None:
@@ -24,6 +26,7 @@ class Log:
         self._born, self._rows = time.perf_counter(), 0
         self._progress: Progress | None = None
         self._backend: Wandb | TensorBoard | None = None
+        self._has_success = False  # once a task has shown the flag, its absence is a failure
         self._recent_return: float | None = None
 
     @property
@@ -43,8 +46,8 @@ class Log:
         assert self._progress is not None
         for score, length, success in episodes:
             self.averages.add({"train/return": score, "train/episode_length": length}, step)
-            if success is not None:
-                self.averages.add({"train/success_rate": success}, step)
+            self.averages.add({OUTCOME: success or 0}, step)
+            self._has_success |= success is not None
             recent = score if self._recent_return is None else self._recent_return
             self._recent_return = recent + 0.1 * (score - recent)
             self._progress.show_return("return", self._recent_return)
@@ -59,6 +62,11 @@ class Log:
         return row | {name: count / seconds for name, count in speeds if count}
 
     def write(self, step: int, row: dict[str, float]) -> None:
+        self._has_success |= "eval/success_rate" in row
+        rates = {"train": row.pop(OUTCOME, None), "eval": 0 if "eval/return" in row else None}
+        for kind, rate in rates.items():
+            if self._has_success and rate is not None:
+                row.setdefault(f"{kind}/success_rate", rate)
         row = row | {"time/seconds": self.seconds}
         self._file.append({"step": step, **row})
         if self._backend:
@@ -69,10 +77,12 @@ class Log:
     def state_dict(self) -> dict[str, Any]:
         self._file.sync()
         averages = self.averages.state_dict()
-        return {"rows": self._file.rows, "averages": averages, "seconds": self.seconds}
+        state = {"rows": self._file.rows, "averages": averages, "seconds": self.seconds}
+        return state | {"has_success": self._has_success}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rows = state["rows"]
+        self._has_success = state.get("has_success", "train/success_rate" in state["averages"])
         self._born -= state["seconds"]
         self.averages.load_state_dict(state["averages"])
 

@@ -13,6 +13,7 @@ from refrl.base.settings import INCIDENTAL, as_whole, flat, matches, read_yaml
 from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
+ADDED = ("env.image_max", "data.columns")  # runs of format 1 lack them, which is the same as null
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def _read_run(folder: Path) -> SavedRun:
 def _read_settings(folder: Path) -> dict[str, Any]:
     """Those that make an experiment. 1e6 is the same setting as 1000000."""
     values, incidental = flat(read_yaml(folder / "config.yaml")), ("seed", *INCIDENTAL)
+    values = {k: v for k, v in values.items() if v is not None or not matches(k, ADDED)}
     return {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
 
 

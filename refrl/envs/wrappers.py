@@ -1,0 +1,80 @@
+"""`env.wrappers`: finding each class, and giving it its arguments in the types that it asks for."""
+
+import ast
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from refrl.base.errors import InputError, nearest
+from refrl.envs.interface import blaming
+
+
+def import_module(module: str, key: str) -> Any:
+    """The module may lie in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(
+            f"{key}: there is no module {module}, installed or in {os.getcwd()}."
+        ) from error
+
+
+def split_wrapper(wrapper: Any) -> tuple[Any, dict[str, Any]]:
+    """An entry of `env.wrappers` as its class's name, unchecked, and its arguments."""
+    kwargs = dict(wrapper) if isinstance(wrapper, Mapping) else {"_target_": wrapper}
+    return kwargs.pop("_target_", None), kwargs
+
+
+def wrap(env: gymnasium.Env, wrapper: str | Mapping[str, Any]) -> gymnasium.Env:
+    target, kwargs = split_wrapper(wrapper)
+    if not isinstance(target, str):
+        raise InputError(
+            f"env.wrappers: {wrapper} names no class. Write my_module.MyWrapper, or "
+            "{_target_: my_module.MyWrapper, argument: value}."
+        )
+    kind, culprit = _find(target), f"env.wrappers: {target} does not take {kwargs}"
+    parameters = inspect.signature(kind).parameters
+    try:
+        for name in kwargs.keys() & parameters.keys():
+            kwargs[name] = _as_annotated(kwargs[name], parameters[name])
+        with blaming(culprit):
+            return kind(env, **kwargs)
+    except (AssertionError, TypeError, ValueError, gymnasium.error.Error) as error:
+        if not kind.__module__.startswith("gymnasium."):
+            raise  # the user's own code, with its traceback
+        raise InputError(f"{culprit} on {env.observation_space}: {error!r:.300}") from error
+
+
+def _find(target: str) -> Any:
+    module, _, name = target.replace(":", ".").rpartition(".")
+    imported = import_module(module or "gymnasium.wrappers", "env.wrappers")
+    if not hasattr(imported, name):
+        raise InputError(f"env.wrappers: there is no {target}.{nearest(name, dir(imported))}")
+    return getattr(imported, name)
+
+
+def _as_annotated(value: Any, parameter: inspect.Parameter) -> Any:
+    """A config has only lists and text where Python has tuples, arrays, dtypes and functions."""
+    annotation = str(parameter.annotation).lower()
+    wants_tuple = "tuple" in annotation or isinstance(parameter.default, tuple)
+    if isinstance(value, str) and wants_tuple:
+        with contextlib.suppress(ValueError, SyntaxError):
+            value = list(ast.literal_eval(value))  # YAML reads (64, 64) as text
+    if isinstance(value, list) and wants_tuple:
+        return tuple(value)
+    if isinstance(value, list) and "ndarray" in annotation:
+        return np.array(value, np.float32 if "floating" in annotation else None)
+    if isinstance(value, str) and parameter.name == "dtype" and "str" not in annotation:
+        return np.dtype(value.rpartition(".")[2]).type
+    return _find(value) if isinstance(value, str) and "callable" in annotation else value
