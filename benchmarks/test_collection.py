@@ -10,7 +10,7 @@ from torchrl.envs import Compose, DoubleToFloat, GymEnv, ParallelEnv, SerialEnv,
 from torchrl.modules import MLP
 
 import refrl
-from refrl.envs.spaces import Observations
+from refrl.envs.observations import Observations
 from tests.harness import compose
 
 FRAMES, TASK = 512, "HalfCheetah-v4"

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 from tensordict import TensorDict
 
 import refrl
-from refrl.envs.spaces import Actions, Observations, Spaces
+from refrl.envs.observations import Observations
+from refrl.envs.spaces import Actions, Spaces
 from tests.harness import compose
 
 # Small images, so that a million fit anywhere.

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from refrl.base.errors import InputError, say
-from refrl.envs.spaces import Layout, Observations, layout_of_space
+from refrl.envs.observations import Layout, Observations, layout_of_space
 
 Header = tuple[tuple[int, ...], np.dtype]  # the shape and dtype of an array that is not read yet
 

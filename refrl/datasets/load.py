@@ -19,7 +19,8 @@ from refrl.datasets.source import ReferenceScores, Source
 from refrl.datasets.task import settle_task, step_limit
 from refrl.datasets.transitions import to_transitions
 from refrl.envs.build import probe_spaces
-from refrl.envs.spaces import Actions, Observations, Spaces, layout_of_space
+from refrl.envs.observations import Observations, layout_of_space
+from refrl.envs.spaces import Actions, Spaces
 
 
 @dataclass

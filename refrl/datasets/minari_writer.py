@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from refrl.base.errors import InputError
 from refrl.datasets.minari_reader import SETTINGS_KEY
 from refrl.datasets.minari_store import MINARI_ID, store_folder
-from refrl.envs.spaces import layout_of_space
+from refrl.envs.observations import layout_of_space
 
 
 class Episode(NamedTuple):

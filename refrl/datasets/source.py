@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import spaces
 
 from refrl.datasets.episodes import Episodes
-from refrl.envs.spaces import Layout
+from refrl.envs.observations import Layout
 
 
 @dataclass(frozen=True)

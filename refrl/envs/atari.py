@@ -8,7 +8,8 @@ import numpy as np
 from refrl.base.errors import InputError, import_extra, nearest
 from refrl.base.seeds import derive_seed
 from refrl.envs.interface import Episode, Settings, Step, blaming
-from refrl.envs.spaces import Actions, Observations, Spaces
+from refrl.envs.observations import Observations
+from refrl.envs.spaces import Actions, Spaces
 
 FRAME_SKIP = 4
 MAX_STEPS = 27_000  # 108,000 emulator frames: half an hour of play

@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from refrl.base.errors import InputError, import_extra, nearest, say
 from refrl.envs.checks import FirstEpisode, layers
 from refrl.envs.interface import Settings, blaming
-from refrl.envs.spaces import Actions, Observations, Spaces
+from refrl.envs.observations import Observations
+from refrl.envs.spaces import Actions, Spaces
 from refrl.envs.wrappers import import_module, wrap
 
 FROM_OLD_GYM = "One for the old Gym must be updated, or converted with shimmy."

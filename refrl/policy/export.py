@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from refrl.base.errors import InputError
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
+from refrl.envs.observations import Observations
 from refrl.envs.policy_call import as_fields, extra_inputs
-from refrl.envs.spaces import Observations, Spaces
+from refrl.envs.spaces import Spaces
 
 
 class Deployed(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from refrl.base.transfer import fetch
-from refrl.envs.spaces import Observations
+from refrl.envs.observations import Observations
 from refrl.replay.memory import Memory, write_around
 
 
