@@ -36,15 +36,17 @@ def refuse_images(space: spaces.Space) -> None:
 def fit_layout(stored: spaces.Space, task: Observations, is_ordered: bool) -> Layout:
     """How to read observations that are stored in one space, so that they mean the task's."""
     have, need = layout_of_space(stored), task.parts
-    if have.keys() == need.keys() and all(_same_part(have[key], need[key]) for key in need):
-        return need
-    by_position = "" in have or "" in need or (is_ordered and not have.keys() & need.keys())
+    spelled = {key.casefold(): key for key in have}
+    found = {key if key in have else spelled.get(key.casefold(), key): need[key] for key in need}
+    if have.keys() == found.keys() and all(_same_part(have[key], found[key]) for key in found):
+        return found
+    by_position = "" in have or "" in need or (is_ordered and not have.keys() & found.keys())
     if by_position and spaces.flatdim(stored) == spaces.flatdim(task.space):
-        if len(have) > 1 and not is_ordered:
+        if len(need) > 1 or (len(have) > 1 and not is_ordered):
             say(
-                "The task does not name its observation's parts, so they are joined in this "
-                f"order: {describe_layout(have)}. For a file, data.columns.observations=[...] "
-                "sets another."
+                f"Warning: the names do not match, so its observations ({describe_layout(have)}) "
+                f"fill the task's ({describe_layout(need)}) in that order. For a file, "
+                "data.columns.observations=[...] sets another."
             )
         return have
     raise InputError(

@@ -68,16 +68,14 @@ def spaces_of(env: gymnasium.Env, settings: Settings) -> Spaces:
     return Spaces(observations, Actions(env.action_space))
 
 
-def _unflattened(env: gymnasium.Env) -> gymnasium.Space:
+def _unflattened(env: gymnasium.Env) -> gymnasium.Space | None:
     """The space behind `FlattenObservation`, which still has the names of the parts."""
-    for layer in layers(env):
-        keeps_the_order = isinstance(layer, gymnasium.wrappers.FlattenObservation) or (
-            isinstance(layer, gymnasium.Wrapper)
-            and layer.observation_space == layer.env.observation_space
-        )
-        if not keeps_the_order:
-            break
-    return layer.observation_space
+    named = gymnasium.spaces.Dict | gymnasium.spaces.Tuple
+    for layer in () if isinstance(env.observation_space, named) else layers(env):
+        inner = layer.env if isinstance(layer, gymnasium.wrappers.FlattenObservation) else None
+        if inner and isinstance(inner.observation_space, named):
+            return inner.observation_space
+    return None
 
 
 def probe_spaces(settings: DictConfig) -> Spaces:

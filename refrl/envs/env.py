@@ -1,9 +1,6 @@
 """The task as a training script sees it."""
 
-from typing import cast
-
 import torch
-from gymnasium.spaces import Box
 from omegaconf import DictConfig
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
 
@@ -47,9 +44,7 @@ class Env:
             self.close()
             raise
         self.observation_spec: TensorSpec = Unbounded(observations.shape)
-        if observations.is_image:
-            declared = int(cast(Box, observations.space).high.max()) or 255
-            brightest = self.settings.get("image_max") or declared
+        if brightest := observations.divisor(self.settings.get("image_max")):
             self.observation_spec = Bounded(0, brightest, observations.shape, dtype=torch.uint8)
         self.action_spec = _action_spec(self.spaces.actions)
 

@@ -82,7 +82,9 @@ def as_number(value: Any, what: str = "reward") -> float:
 def success_in(info: dict[str, Any], earlier: float | None) -> float | None:
     """The latest flag that an episode has shown."""
     flag = info.get("is_success", info.get("success"))
-    return earlier if flag is None else as_number(flag, "success flag")
+    if flag is None or np.isnan(flag := as_number(flag, "success flag")):
+        return earlier
+    return flag
 
 
 def learned_statistics(culprit: str) -> InputError:

@@ -48,7 +48,8 @@ def _sides(shape: tuple[int, ...]) -> int:
 class Observations:
     """Turns an environment's observation into a frame; `stack` frames make an agent's input.
 
-    `parts` names what a vector is made of, from `named` if `space` is that one flattened.
+    `named` is the space before it was flattened. `parts` is what a frame is made of: the same,
+    unless a later wrapper changed the size.
     """
 
     def __init__(
@@ -58,12 +59,10 @@ class Observations:
         self.is_image = _is_image(space)
         self.channels_last = False
         self._layout = layout_of_space(space)
-        self.parts = (
-            layout_of_space(named)
-            if isinstance(named, spaces.Dict | spaces.Tuple)
-            else self._layout
-        )
         self._check()
+        self.named = self._layout if named is None else layout_of_space(named)
+        resized = named is not None and spaces.flatdim(named) != spaces.flatdim(space)
+        self.parts = self._layout if resized else self.named
         self.dtype: type = np.uint8 if self.is_image else np.float32
         self._is_vector = isinstance(space, spaces.Box) and not self.is_image
         self._brightest = 0.0  # of the images that did not come as uint8
@@ -76,6 +75,12 @@ class Observations:
             self.channels_last, shape = True, (shape[2], shape[0], shape[1])
         self.frame_shape = shape
         self.shape = (stack * shape[0], *shape[1:])
+
+    def divisor(self, chosen: int | None) -> int | None:
+        """What an image is divided by, given `env.image_max`."""
+        if not (self.is_image and isinstance(self.space, spaces.Box)):
+            return None
+        return chosen or int(self.space.high.max()) or 255
 
     def _check(self) -> None:
         space, leaves = self.space, self._layout.values()
@@ -105,9 +110,10 @@ class Observations:
                 continue
             message = (
                 f"observation{key} has shape {part.shape} and {part.dtype}, so it is not taken for "
-                "an image, and is flattened. An image is one uint8 frame: stack with "
-                "env.frame_stack, not a wrapper, and convert with DtypeObservation. To flatten it "
-                "on purpose, add FlattenObservation to env.wrappers."
+                "an image, and is flattened. An image is one uint8 frame, with channels or a bound "
+                "of 255: stack with env.frame_stack, not a wrapper, and convert with "
+                "DtypeObservation or ReshapeObservation. To flatten it on purpose, add "
+                "FlattenObservation to env.wrappers."
             )
             is_stack = part.dtype == np.uint8 and len(part.shape or ()) > 3
             if refuse and (is_stack or side >= LARGE_SIDE):

@@ -13,7 +13,7 @@ import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
-from refrl.base.errors import InputError
+from refrl.base.errors import InputError, say
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
 from refrl.envs.observations import Observations
@@ -66,7 +66,7 @@ def shapes_of(spaces: Spaces) -> dict[str, list[int]]:
 
 def parts_of(observations: Observations) -> dict[str, int]:
     """The named parts of a vector in their order, with the size of each."""
-    return {key[1:]: flatdim(part) for key, part in observations.parts.items() if key}
+    return {key[1:]: flatdim(part) for key, part in observations.named.items() if key}
 
 
 class PolicyFile:
@@ -87,6 +87,22 @@ class PolicyFile:
                 self._program.state_dict[f"policy.{name}"].copy_(value)
         with replacing(self._folder / "policy.pt2") as file:
             torch.export.save(self._program, file)
+
+    def _meaning(self) -> dict[str, Any]:
+        observations = self._spaces.observations
+        divisor = observations.divisor(self._task.get("image_max"))
+        return {"parts": parts_of(observations), "image_max": divisor}
+
+    def compare_inputs(self, other: Path) -> None:
+        """Weights fit by their shapes, whatever their inputs meant in the other run."""
+        path = other / "policy.json"
+        theirs = {"image_max": 255} | read_json(path)["input"] if path.exists() else {}  # format 1
+        for name, ours in self._meaning().items():
+            if ours and theirs.get(name) and str(theirs[name]) != str(ours):  # order counts
+                say(
+                    f"Warning: {other} was trained on inputs with {name} {theirs[name]}, but this "
+                    f"task has {ours}. Its weights will misread them until they are trained again."
+                )
 
     def _export(self) -> torch.export.ExportedProgram:
         policy = copy.deepcopy(self._policy).cpu()
@@ -115,10 +131,10 @@ class PolicyFile:
         else:
             low, high = actions.start, actions.start + actions.counts - 1
         order = "an image" if observations.is_image else "as gymnasium.spaces.flatten gives it"
+        layout = {"space": str(observations.space), "order": order}
         return {
             "format": FORMAT,
-            "input": _layout(observation)
-            | {"space": str(observations.space), "order": order, "parts": parts_of(observations)},
+            "input": _layout(observation) | layout | self._meaning(),
             "frame_stack": {
                 "frames": observations.stack,
                 "axis": 3 if observations.channels_last else 1,

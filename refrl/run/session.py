@@ -94,7 +94,8 @@ class Session:
         if resumed:
             self._restore(resumed)
         elif cfg.init_from:
-            self._initialize_from(Path(cfg.init_from).expanduser())
+            self._initialize_from(source := Path(cfg.init_from).expanduser())
+            self._policy_file.compare_inputs(source)
 
         self._on_start()
         self.has_started = True

@@ -48,9 +48,14 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
                 f"{cfg.env.name} does not fit the policy, whose {side} has shape "
                 f"{description[side]['shape'][1:]}, not {shape}."
             )
-    order = _order(description["input"], parts_of(player.spaces.observations))
-    if order:
-        frames = player.spaces.observations.stack
+    observations = player.spaces.observations
+    if order := _order(description["input"], parts_of(observations)):
+        if len(order) != observations.frame_shape[0]:
+            raise InputError(
+                f"The task has its parts in another order, {list(parts_of(observations))}, and a "
+                "wrapper after FlattenObservation hides them. Declare them in the trained order."
+            )
+        frames = observations.stack
         index = [frame * len(order) + place for frame in range(frames) for place in order]
         policy.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, index],), prepend=True)
     return policy, player, cfg

@@ -149,3 +149,13 @@ def test_minaris_formats_agree(task):
         loaded.append(load(f"{kind}-v0", f"env.name={task}").transitions)
     assert len(loaded) > 1 and all((rows == loaded[0]).all() for rows in loaded)
     assert loaded[0]["next", "reward"][2::3, 0].tolist() == list(range(11))
+
+
+def test_columns_go_into_a_dict_by_name_or_else_with_a_warning(tmp_path, capsys):
+    path, task = tmp_path / "log.csv", "env.name=tests.envs.test_foreign:Unsorted"
+    path.write_bytes(b"Goal,Position,x,y,actions,rewards,terminals\n1,0,1,0,1,1,1\n")
+    by_name = load(path, task, *named(observations="[Goal,Position]"))
+    assert by_name.transitions["observation"].tolist() == [[0, 1]]
+    assert "in that order" not in capsys.readouterr().err
+    load(path, task, *named(observations="[x,y]"))
+    assert "(position: shape (1,), goal: shape (1,)) in that order" in capsys.readouterr().err

@@ -119,12 +119,12 @@ class Lucky(tasks.Counter):
 
     def __init__(self, key):
         super().__init__(lengths=[2])
-        self.key, self.begun = key, 0
+        self.key, self.begun, self.lost = key, 0, {"success": np.nan} if key == "success" else {}
 
     def outcome(self, action):
         self.begun += self.time == 1
         won = self.time == 1 and self.begun % 4 == 0
-        return 0.0, self.time == 2, False, {self.key: True} if won else {}
+        return 0.0, self.time == 2, False, {self.key: True} if won else self.lost
 
 
 class Unsorted(tasks.Aim):
@@ -251,7 +251,8 @@ def test_no_network_sees_a_raw_observation_when_normalising(script, train):
 
     task = *script.on("Noise", observations="far"), "network.normalize_observations=true"
     with torch.nn.modules.module.register_module_forward_pre_hook(look):
-        run = train(script, *task)
+        # The first batch has no statistics yet, and its actions are random anyway.
+        run = train(script, *task, watch=lambda run, _: run.step == 16 and largest.clear())
         run.parts["policy"](torch.full((1, 3), 1000.0))
     assert 0 < max(largest) < 100  # they come from 900 to 1100
     assert (run.weights["normalize.mean"] - 1000).abs().max() < 30
@@ -324,3 +325,29 @@ def test_the_parts_of_a_dict_are_matched_by_name(wrappers, train, tmp_path, caps
     assert list(description["input"]["parts"]) == ["goal", "position"]
     main(["eval", str(run.folder), *task, "--json"])
     assert json.loads(capsys.readouterr().out.splitlines()[-1])["eval_return_mean"] == 1
+
+
+@pytest.mark.slow
+def test_an_order_that_a_wrapper_hides_is_refused(train, capsys):
+    wrappers = "env.wrappers=[FlattenObservation,TimeAwareObservation]"
+    run = train("ppo", f"{HERE}:Unsorted", wrappers, "env.max_episode_steps=5", export=True)
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", str(run.folder), "env.kwargs.order=[goal,position]"])
+    assert "another order" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "task, change, warning",
+    [
+        ("Unsorted", "env.kwargs.order=[goal,position]", "parts {'position': 1, 'goal': 1}"),
+        ("Codes env.kwargs.declared=1", "env.image_max=9", "image_max 1, but this task has 9"),
+    ],
+)
+def test_init_from_says_when_the_inputs_mean_something_else(task, change, warning, train, capsys):
+    task = f"{HERE}:{task}".split()
+    source = f"init_from={train('ppo', *task, export=True).folder}"
+    train("ppo", *task, source)
+    assert "Warning" not in capsys.readouterr().err
+    train("ppo", *task, source, change)
+    assert warning in capsys.readouterr().err
