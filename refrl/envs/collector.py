@@ -18,7 +18,7 @@ from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
 from refrl.envs.interface import Episode
 from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
-from refrl.utils.batches import as_batch, leaves_of, nest
+from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
 LARGEST_CODE, FRAMES_TO_JUDGE = 31, 200
@@ -144,7 +144,8 @@ class Collector:
         outcome = {"observation": successor, "reward": reward, "done": terminated | truncated}
         outcome |= {"terminated": terminated, "truncated": truncated}
         chosen |= {"observation": observation, "is_init": is_init, EPISODE_TOTALS: totals}
-        return nest(_tensors(chosen) | {"next": as_batch(_tensors(outcome), shape)}, shape)
+        chosen |= {("next", key): value for key, value in outcome.items()}
+        return nest(_tensors(chosen), shape)
 
     def _begin_episode(self, index: int, observation: np.ndarray) -> None:
         if not self._observation_ok(observation):
@@ -171,10 +172,12 @@ class Collector:
         self._started = True
         if not all(exact):
             settings = self._env.settings
-            offer = not settings["restore"] and settings["library"] != "ale"
+            reason = " A run started with env.restore=true replays its actions."
+            if settings["restore"]:
+                reason = " It was too long to replay, or its actions led elsewhere this time."
             say(
                 "The episode in progress was not restored, so a new episode begins."
-                + (" A run started with env.restore=true replays its actions." if offer else "")
+                + ("" if settings["library"] == "ale" else reason)
             )
 
 

@@ -9,7 +9,7 @@ import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import Tensor
-from torchrl.data import ReplayBuffer
+from torchrl.data import ReplayBuffer, SliceSampler
 
 from refrl.base.errors import InputError, say
 from refrl.base.seeds import make_generator
@@ -80,6 +80,8 @@ class Replay(ReplayBuffer):
 
     def extend(self, steps: TensorDict) -> Tensor:
         """Store a batch [env, time] from the collector, or single rows, which are not frames."""
+        if isinstance(steps, list | tuple):
+            raise TypeError("extend() takes a TensorDict. Join single rows with torch.stack.")
         self._frames += steps.numel() if steps.ndim == 2 else 0
         steps = self._transform.inv(steps.copy()) if len(self._transform) else steps
         if steps is None:  # a transform has held them back
@@ -105,6 +107,11 @@ class Replay(ReplayBuffer):
             raise RuntimeError("An empty or shut down replay buffer cannot be sampled.")
         (batch,) = self._batches(1, batch_size or self.batch_size)
         return (batch, dict(batch.select("index", "priority_weight"))) if return_info else batch
+
+    def set_sampler(self, sampler: Any) -> Any:
+        if isinstance(sampler, SliceSampler):  # neighbouring rows may be of different streams
+            raise NotImplementedError("refrl's replay buffer does not offer slices.")
+        return super().set_sampler(sampler)
 
     def empty(self, empty_write_count: bool = True) -> None:
         self._emptied = 0 if empty_write_count else self.write_count
@@ -197,7 +204,7 @@ def _not_offered(name: str) -> Callable[..., Any]:
 
 # Any other method of TorchRL's, a future one too, would go around the links between the steps.
 INHERITED = """append_transform can_sample client insert_transform mark_update next
-    read_all_in_order set_sampler shutdown start synchronize update_priority write_all"""
+    read_all_in_order shutdown start synchronize update_priority write_all"""
 for _name in set(dir(ReplayBuffer)) - {*INHERITED.split(), *vars(Replay)}:
     if not _name.startswith("_") and callable(getattr(ReplayBuffer, _name)):
         setattr(Replay, _name, _not_offered(_name))

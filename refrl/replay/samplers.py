@@ -73,7 +73,9 @@ class Prioritized(Uniform):
         if np.isfinite(errors).all():  # otherwise the loss is about to stop the run
             values = (np.abs(errors) + LEAST_ERROR) ** self.alpha
             self._highest = max(self._highest, float(values.max()))
-            self._set(torch.as_tensor(index).numpy(force=True).ravel(), values)
+            slots = torch.as_tensor(index).numpy(force=True).ravel()
+            stored = (slots >= 0) & (slots < self._filled)  # no other slot may ever be drawn
+            self._set(slots[stored], values[stored] if len(values) > 1 else values)
 
     def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, dict[str, Any]]:
         rows = np.arange(batch_size)

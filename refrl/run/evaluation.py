@@ -56,6 +56,7 @@ class Evaluation:
 
     def interim(self, step: int) -> dict[str, float]:
         modes = [(module, module.training) for module in self._policy.modules()]
+        buffers = [(buffer, buffer.clone()) for buffer in self._policy.buffers()]
         self._policy.eval()
         try:
             return self._score(
@@ -64,6 +65,9 @@ class Evaluation:
         finally:
             for module, was_training in modes:
                 module.training = was_training
+            for buffer, before in buffers:  # what a policy remembers belongs to training's episode
+                if not buffer.equal(before):
+                    buffer.copy_(before)
 
     def final(self) -> dict[str, float]:
         """On fresh episodes, and from the exported file, so that anyone can repeat it."""

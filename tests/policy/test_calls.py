@@ -87,3 +87,29 @@ def test_finished_episodes_travel_with_their_batch():
     assert episodes_in(steps) == episodes_in(steps.clone().reshape(-1)) == expected
     with pytest.warns(UserWarning, match="logs no train/return"):
         assert episodes_in(steps.select("observation")) == []
+
+
+def test_a_field_under_next_joins_the_outcome():
+    steps = collect(lambda seen: {"action": seen[:, :2] * 0, ("next", "memo"): seen})
+    assert steps["next", "memo"].equal(steps["observation"]) and steps["next", "reward"].eq(7).all()
+
+
+REMEMBERS = """
+class Smooth(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", torch.zeros(1, 2))
+
+    def forward(self, observation):
+        return self.last.lerp_(observation[:1, :2], 0.1).expand(len(observation), -1).clone()
+
+
+@refrl.main"""
+
+
+def test_an_evaluation_leaves_a_policys_memory_as_it_was(train, tmp_path):
+    changes = [("\n@refrl.main", REMEMBERS), ("env, policy,", "env, smooth,")]
+    changes.append(("(env, run.accelerate(agent.explore),", "(env, smooth := Smooth(),"))
+    script, task = edited(TD3, tmp_path / "copy", *changes), [*TD3.on("Noise"), "eval.episodes=1"]
+    never, often = (train(script, *task, f"eval.interval={n}", stop_at=80) for n in (0, 16))
+    assert often.column("eval/return") and often.steps["action"].equal(never.steps["action"])

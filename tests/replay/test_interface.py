@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
+from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement, SliceSampler
 from torchrl.envs import UnaryTransform
 
 import refrl
@@ -114,6 +114,7 @@ def test_it_does_what_torchrls_buffer_does(use, pair):
 
 def test_any_other_method_says_that_it_is_not_offered(pair):
     own = {"add", "extend", "sample", "empty", "stats", "state_dict", "load_state_dict"}
+    own.add("set_sampler")
     others = set(METHODS) - own - set(INHERITED.split())
     assert {"dumps", "loads", "set_", "update_", "set_storage", "as_dataset"} < others
     for name in others:
@@ -153,3 +154,20 @@ def test_linked_steps_refuse_single_rows_and_are_forgotten_when_emptied(task, op
         buffer.extend(batches[3])
     assert (emptied[:] == fresh[:]).all()
     assert set(names(emptied.sample(200))) == set(names(fresh[:]))
+
+
+def test_a_priority_cannot_bring_back_a_row_that_is_not_stored(pair):
+    cfg, env, _ = build(replay_buffer__size=CAPACITY, replay_buffer__prioritized=True)
+    replay = refrl.make_replay_buffer(env, cfg)
+    replay.extend(pair[2][:3])
+    replay.update_priority(torch.tensor([-1, 1, 9]), torch.tensor([1e9, 1e6, 1e9]))
+    replay.update_priority(8, 1e9)
+    assert set(replay.sample(20)["index"].tolist()) == {1}
+
+
+def test_slices_and_lists_are_refused(pair):
+    ours, _, rows = pair
+    with pytest.raises(NotImplementedError, match="slices"):
+        ours.set_sampler(SliceSampler(slice_len=2))
+    with pytest.raises(TypeError, match="takes a TensorDict"):
+        ours.extend([rows[0], rows[1]])
