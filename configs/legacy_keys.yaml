@@ -17,7 +17,7 @@ limits:
   loss.lagrange_threshold: a number, or null
   loss.lmbda: a number from 0 to 1
   loss.max_weight: a number above 0
-  loss.num_actions: a whole number from 1
+  loss.num_actions: a whole number from 1 to 10000
   loss.penalty_weight: a number from 0
   loss.subset_size: a whole number from 1
   loss.target_entropy: a number, or auto
@@ -27,13 +27,13 @@ limits:
   loss.target_noise_clip: a number from 0
   loss.tau: a number from 0 to 1
   network.hidden_sizes: a list of layer sizes such as [256,256]
-  network.num_critics: a whole number from 1
+  network.num_critics: a whole number from 1 to 1000
   optim.actor_delay: a whole number from 1
   optim.actor_lr: a number from 0
   optim.critic_lr: a number from 0
   optim.critic_weight_decay: a number from 0
   optim.decay: a number from 0 to 1
-  optim.epochs: a whole number from 1
+  optim.epochs: a whole number from 1 to 100000
   optim.eps: a number above 0
   optim.lr: a number from 0
   optim.max_grad_norm: a number above 0, or null

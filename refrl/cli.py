@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refrl.base import catalog
-from refrl.base.errors import InputError
+from refrl.base.errors import InputError, no_exit
 from refrl.launch.messages import exit_status
 
 
@@ -95,11 +95,13 @@ def _dispatch(arguments: Sequence[str]) -> None:
     elif args.command == "eval":
         from refrl.tools.eval import evaluate
 
-        evaluate(args.run, overrides, args.episodes, args.seed, args.video, args.json)
+        with no_exit():
+            evaluate(args.run, overrides, args.episodes, args.seed, args.video, args.json)
     elif args.command == "collect":
         from refrl.tools.collect import collect
 
-        collect(args.run, overrides, args.frames, args.dataset_id, args.noise, args.seed)
+        with no_exit():
+            collect(args.run, overrides, args.frames, args.dataset_id, args.noise, args.seed)
     else:
         from refrl.tools.report import write_report
 

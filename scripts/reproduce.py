@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from refrl.base.errors import InputError, RunError, nearest
 from refrl.base.run_folder import read_summary
+from refrl.base.settings import load_yaml
 from refrl.launch.messages import exit_status
 
 SUITES = Path(__file__).parent / "suites"
+REQUIRED = ("script", "tasks", "steps", "seeds", "steps_per_second")
+FIELDS = (*REQUIRED, "name", "overrides", "collect")
 REFRL = [sys.executable, "-m", "refrl"]
 LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm", "ray")
 
@@ -57,7 +58,15 @@ def load_suite(name: str, data: Path = Path()) -> list[Row]:
         raise InputError(
             f"There is no suite {name}.{nearest(name, known)} Choose from: {', '.join(known)}."
         )
-    return [row for entry in yaml.safe_load(path.read_bytes()) for row in _rows_of(entry, data)]
+    entries = load_yaml(path)
+    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        raise InputError(f"{path} must be a list of entries, each with {', '.join(REQUIRED)}.")
+    for entry in entries:
+        for name in (name for name in entry if name not in FIELDS):
+            raise InputError(f"{path}: {name} is not a field.{nearest(str(name), FIELDS)}")
+        for name in (name for name in REQUIRED if name not in entry):
+            raise InputError(f"{path}: an entry lacks {name}.")
+    return [row for entry in entries for row in _rows_of(entry, data)]
 
 
 def _rows_of(entry: dict[str, Any], data: Path) -> Iterator[Row]:

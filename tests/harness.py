@@ -29,7 +29,8 @@ from refrl.base.settings import key_of, values_in
 from refrl.launch.job import Job
 from refrl.launch.messages import exit_status
 from refrl.launch.overrides import rewrite
-from refrl.policy.export import PolicyFile, load_policy
+from refrl.policy.export import PolicyFile
+from refrl.policy.load import load_policy
 from refrl.run.checkpoint import Checkpoints
 from refrl.run.run import Run
 from tests import tasks

@@ -1,9 +1,13 @@
 """The ways a run ends early, and the messages that go with them."""
 
+import contextlib
 import difflib
 import importlib
+import shlex
+import subprocess
 import sys
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
@@ -27,7 +31,26 @@ def say(message: str) -> None:
     """Print a notice on standard error without tearing a progress bar."""
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    with contextlib.suppress(
+        OSError
+    ):  # a terminal that has hung up must not keep a run from saving
+        tqdm.write(message, file=sys.stderr)
+
+
+def shell(*words: str) -> str:
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+@contextlib.contextmanager
+def no_exit() -> Iterator[None]:
+    """An environment's `sys.exit(0)` would pass for success, and end a whole sweep."""
+    try:
+        yield
+    except SystemExit as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise RunError(
+            f"{place.filename}:{place.lineno} called exit({error.code!r}) before the work was done."
+        ) from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,13 +1,17 @@
-"""Writing files so that a crash leaves either the old content or the new."""
+"""Writing files so that a crash leaves the old content or the new, and noticing damage."""
 
 import errno
 import os
+import re
 import sys
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from refrl.base.errors import RunError
 
 PARTIAL = ".partial"
 READER_SECONDS = 30 if sys.platform == "win32" else 0
@@ -57,6 +61,35 @@ def is_out_of_space(error: BaseException | None) -> bool:
             return True
         error = error.__context__
     return False
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    while error:
+        told = re.search(r"(can't|cannot|not) allocate|out of memory|bad_alloc", str(error), re.I)
+        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError | OSError) and told):
+            return True
+        error = error.__context__
+    return False
+
+
+def raise_unless_damage(error: BaseException, path: Path) -> None:
+    """Damage shows as almost any kind of error, but not as these."""
+    if is_out_of_memory(error):
+        raise RunError(
+            f"Memory ran out while {path} was read. The file is left as it is."
+        ) from error
+    if getattr(error, "errno", None) in (errno.EACCES, errno.EMFILE, errno.ENFILE):
+        raise RunError(f"{path} cannot be opened: {error}") from error
+
+
+def damage_in(archive: Path) -> str | None:
+    """torch writes checksums into its archives, and never verifies them."""
+    try:
+        with zipfile.ZipFile(archive) as file:
+            return (name := file.testzip()) and f"wrong checksum for {name}"
+    except Exception as error:
+        raise_unless_damage(error, archive)
+        return f"{error!r:.100}"
 
 
 def cache_dir() -> Path:

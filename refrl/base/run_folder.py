@@ -1,7 +1,6 @@
 """A run's folder: its lock, its summary and the record of what ran. Needs no torch."""
 
 import contextlib
-import hashlib
 import importlib.metadata
 import json
 import platform
@@ -17,9 +16,11 @@ from omegaconf import DictConfig, OmegaConf
 from refrl.base.errors import InputError
 from refrl.base.files import replacing, write_text
 from refrl.base.settings import read_yaml
+from refrl.base.sources import Files, digest
 
 FORMAT = 2
 OUTPUTS = ("checkpoints", "policy.pt2", "policy.json", "metrics.csv", "tensorboard", "wandb")
+AS_IT_RAN = ".config.yaml"  # people edit config.yaml; format 1 has only that
 PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
 
 
@@ -46,8 +47,25 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return read_json(folder / "summary.json")
 
 
+def config_file(folder: Path) -> Path:
+    return folder / (AS_IT_RAN if (folder / AS_IT_RAN).exists() else "config.yaml")
+
+
 def read_config(folder: Path) -> DictConfig:
-    return DictConfig(read_yaml(folder / "config.yaml"))
+    return DictConfig(read_yaml(config_file(folder)))
+
+
+def code_versions(summary: dict[str, Any]) -> list[dict[str, str]]:
+    """The digests of the files, for each version of the code that has run."""
+    imports = summary.get("imports_sha256", {})
+    return [
+        {str(summary.get("script")): script, **imports.get(str(number), {})}
+        for number, script in enumerate(summary["script_sha256"])
+    ]
+
+
+def copy_of(name: str, version: int) -> str:
+    return f"{name.removesuffix('.py')}.{version}.py" if version else name
 
 
 def _versions() -> dict[str, str]:
@@ -79,7 +97,8 @@ class RunFolder:
 
     def __enter__(self) -> "RunFolder":
         has_summary = (self.path / "summary.json").exists()
-        taken = [name for name in ("config.yaml", "metrics.csv") if (self.path / name).exists()]
+        names = ("config.yaml", "metrics.csv", "policy.pt2", "checkpoints/step_*.pt")
+        taken = [file.relative_to(self.path) for name in names for file in self.path.glob(name)]
         if taken and not has_summary:
             raise InputError(
                 f"{self.path} holds a {taken[0]} but is not a run. Choose another hydra.run.dir."
@@ -95,7 +114,7 @@ class RunFolder:
                 self.summary = read_summary(self.path)
             self.is_new = not (self.path / "config.yaml").exists()
             # With no steps, a kill came between the two files, and nothing is lost.
-            if self.is_new and self.summary.get("step"):
+            if self.is_new and (taken or self.summary.get("step")):
                 raise InputError(f"{self.path} holds a run that has lost its config.yaml.")
         except InputError:
             self._lock.release()
@@ -109,7 +128,7 @@ class RunFolder:
                 (self.path / ".lock").unlink(missing_ok=True)
                 self.path.rmdir()
 
-    def create(self, cfg: DictConfig, script: Path, choices: dict[str, Any]) -> None:
+    def create(self, cfg: DictConfig, script: Path, code: Files, choices: dict[str, Any]) -> None:
         self._outputs = [name for name in OUTPUTS if not (self.path / name).exists()]
         self.summary = {"format": FORMAT, "status": "running", "id": uuid.uuid4().hex[:12]}
         self.summary.update(
@@ -127,37 +146,52 @@ class RunFolder:
             choices=choices,
             script=script.name,
             script_sha256=[],
+            imports_sha256={},
             versions=_versions(),
             commit=_commit(script.parent),
         )
         try:
-            self.record(cfg, script)
+            self.record(cfg, code)
         except OSError as error:
             self.discard()
             raise InputError(f"{self.path} cannot be written: {error}") from error
 
     def discard(self) -> None:
         """Take back `create`, so that the corrected command finds the folder free."""
-        for name in (*self._outputs, "config.yaml", *self._copies, "summary.json"):
+        for name in (*self._outputs, "config.yaml", AS_IT_RAN, *self._copies[::-1], "summary.json"):
             path = self.path / name
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def record(self, cfg: DictConfig, script: Path) -> None:
-        """Keep the config, and every version of the script that has run here."""
-        digest, known = script_digest(script), self.summary["script_sha256"]
-        if digest not in known:
-            copy = self.path / (f"{script.stem}.{len(known)}.py" if known else script.name)
-            if not copy.exists():
-                with replacing(copy) as file:
-                    file.write(script.read_bytes())
-                self._copies.append(copy.name)
-            self.update(script_sha256=[*known, digest])
-        write_text(self.path / "config.yaml", OmegaConf.to_yaml(cfg))
+    def edited_files(self, code: Files) -> list[str]:
+        """Those that differ from the code that ran last. Format 1 knows only of the script."""
+        versions = code_versions(self.summary)
+        last = versions[-1] if versions else {}
+        known = "imports_sha256" in self.summary
+        return [n for n in code if last.get(n) != digest(code[n]) and (known or n in last)]
+
+    def record(self, cfg: DictConfig, code: Files) -> None:
+        """Keep the config, and every version of the code that has run here."""
+        if self.edited_files(code):
+            scripts = self.summary["script_sha256"]
+            for name, source in code.items():
+                self._keep(Path(copy_of(name, len(scripts))), source)
+            digests = {name: digest(source) for name, source in code.items()}
+            script = digests.pop(self.summary["script"])
+            imports = self.summary.get("imports_sha256", {}) | {str(len(scripts)): digests}
+            self.update(script_sha256=[*scripts, script], imports_sha256=imports)
+        text = OmegaConf.to_yaml(cfg)
+        for name in ("config.yaml", AS_IT_RAN):
+            write_text(self.path / name, text)
+
+    def _keep(self, name: Path, source: bytes) -> None:
+        self._copies += [
+            str(p) for p in (*name.parents[::-1], name) if not (self.path / p).exists()
+        ]
+        if not (copy := self.path / name).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(copy) as file:
+                file.write(source)
 
     def update(self, **fields: Any) -> None:
         self.summary.update(fields, format=FORMAT)
         write_text(self.path / "summary.json", json.dumps(self.summary, indent=2) + "\n")
-
-
-def script_digest(script: Path) -> str:
-    return hashlib.sha256(script.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

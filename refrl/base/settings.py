@@ -1,5 +1,6 @@
 """Configs as flat mappings from dotted keys to values."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,39 @@ INCIDENTAL = (
     "device", "act_on_cpu", "threads", "compile", "resume", "logger", "checkpoint", "eval.video",
     "env.workers", "env.restore", "replay_buffer.device", "replay_buffer.scratch_dir",
 )  # fmt: skip
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times faster, where PyYAML has it
+MOST_YAML_VALUES = 100_000
+
+
+def refuse_huge_yaml(path: Path) -> None:
+    """A few lines of aliases can stand for billions of values."""
+    pending = []
+    with contextlib.suppress(OSError, yaml.YAMLError):  # for the reader to report
+        pending.append(yaml.compose(path.read_bytes(), LOADER))
+    for _ in range(MOST_YAML_VALUES):
+        if not pending:
+            return
+        node = pending.pop()
+        inside = getattr(node, "value", node)
+        pending += inside if isinstance(inside, list | tuple) else ()
+        if len(pending) > MOST_YAML_VALUES:
+            break
+    raise InputError(f"{path} holds more than {MOST_YAML_VALUES:,} entries, with aliases expanded.")
+
+
+def load_yaml(path: Path) -> Any:
+    try:
+        refuse_huge_yaml(path)
+        return yaml.load(path.read_bytes(), LOADER)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        # libyaml reads ten times faster, but not every PyYAML is built with it.
-        content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return dict(content or {})
-    except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+        return dict(load_yaml(path) or {})
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
 
 
 def flat(config: Mapping[Any, Any] | DictConfig, prefix: str = "") -> dict[str, Any]:
@@ -39,6 +64,7 @@ def flat(config: Mapping[Any, Any] | DictConfig, prefix: str = "") -> dict[str, 
 
 def values_in(path: Path) -> dict[str, Any]:
     """What a YAML file sets, with the plain files that its `defaults` list names."""
+    refuse_huge_yaml(path)
     values = flat(DictConfig(OmegaConf.load(path)))
     included: dict[str, Any] = {}
     for entry in values.pop("defaults", []):

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C, SIGTERM and a scheduler's warning into a request that the run can honour."""
+"""Turns Ctrl-C, a hang-up and a scheduler's signals into a request that the run can honour."""
 
 import os
 import signal
@@ -13,8 +13,14 @@ from refrl.base.errors import Interrupted
 
 REQUEUE = getattr(signal, "SIGUSR2", None)  # how submitit announces a time-out or a pre-emption
 BREAK = getattr(signal, "SIGBREAK", None)  # Windows' Ctrl-Break
-STOPPING = [number for number in (signal.SIGINT, signal.SIGTERM, REQUEUE, BREAK) if number]
+HANGUP = getattr(signal, "SIGHUP", None)
+STOPPING = [number for number in (signal.SIGINT, signal.SIGTERM, HANGUP, REQUEUE, BREAK) if number]
 SAME_PRESS_SECONDS = 1.0  # a launcher passes on a Ctrl-C that its jobs have received as well
+
+
+def heeded() -> list[int]:
+    """`nohup` asks a run to outlive its terminal."""
+    return [n for n in STOPPING if n != HANGUP or signal.getsignal(n) != signal.SIG_IGN]
 
 
 class StopSignals:
@@ -28,7 +34,7 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in STOPPING}
+            self._previous = {number: signal.signal(number, self._handle) for number in heeded()}
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -37,9 +43,14 @@ class StopSignals:
         if self._submitit_executor and REQUEUE and self.stop == REQUEUE:
             signal.raise_signal(REQUEUE)  # the run is saved and unlocked: let submitit requeue it
 
+    def stops(self, number: int) -> bool:
+        """After SIGTERM, submitit expects the job to go on until it is requeued or killed."""
+        only_saves = number == signal.SIGTERM and self._submitit_executor == "slurm"
+        return number in STOPPING and not only_saves
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGTERM and self._submitit_executor == "slurm":
-            self.save = True  # submitit expects the job to go on until it is requeued or killed
+        if not self.stops(number):
+            self.save = True
             return
         if self.stop is None:
             self.stop, self._asked_at = number, time.monotonic()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from refrl.base.errors import InputError, import_extra
+from refrl.base.files import raise_unless_damage
 from refrl.datasets.columns import Header
 
 METADATA_CACHE_BYTES = 2**20
@@ -25,6 +26,7 @@ def reading(path: Path) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"There is no permission to read {path}.") from error
     except DAMAGE as error:
+        raise_unless_damage(error, path)
         raise InputError(
             f"{path.name} cannot be read; it may be truncated or damaged ({error})."
         ) from error

@@ -17,7 +17,7 @@ from refrl.envs.checks import FirstEpisode, layers
 from refrl.envs.interface import Settings, blaming
 from refrl.envs.observations import Observations
 from refrl.envs.spaces import Actions, Spaces
-from refrl.envs.wrappers import import_module, wrap
+from refrl.envs.wrappers import import_module, member, wrap
 
 FROM_OLD_GYM = "One for the old Gym must be updated, or converted with shimmy."
 
@@ -92,7 +92,7 @@ def _find_factory(name: str) -> Callable[..., Any] | None:
     if not module:
         return None
     imported = import_module(module, f"env.name={name}")
-    return None if attribute in gymnasium.registry else getattr(imported, attribute, None)
+    return None if attribute in gymnasium.registry else member(imported, attribute, "env.name")
 
 
 def _from_factory(factory: Callable[..., Any], kwargs: dict[str, Any], name: str) -> gymnasium.Env:

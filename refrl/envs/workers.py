@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -106,6 +107,10 @@ class InWorkers:
         atexit.unregister(self.close)
         for pipe in self._pipes:
             pipe.close()
-        for process in self._processes:
-            process.join(3.0)
-            process.kill()
+        deadline = time.monotonic() + 3.0
+        try:
+            for process in self._processes:
+                process.join(max(0, deadline - time.monotonic()))
+        finally:  # also if a signal cuts the wait short
+            for process in self._processes:
+                process.kill()

@@ -16,8 +16,29 @@ from refrl.base.errors import InputError, nearest
 from refrl.envs.interface import blaming
 
 
+def _refuse_standard_library(module: str, key: str) -> None:
+    """It has no environments, and a run folder from someone else may name any of its functions."""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        raise InputError(f"{key}: {module} is of Python's standard library, and is not called.")
+
+
+def member(module: Any, name: str, key: str) -> Any:
+    """None if there is none. A module may have imported it from elsewhere."""
+    found = getattr(module, name, None)
+    if inspect.isroutine(found) or inspect.isclass(found):
+        _refuse_standard_library(getattr(found, "__module__", None) or "", key)
+    return found
+
+
+def named_modules(env: Any) -> list[str]:
+    """Those that the `env` section of a config would import."""
+    names = [env.name, *(split_wrapper(wrapper)[0] for wrapper in env.wrappers or ())]
+    return [name.replace(":", ".").rpartition(".")[0] for name in names if isinstance(name, str)]
+
+
 def import_module(module: str, key: str) -> Any:
     """The module may lie in the working directory."""
+    _refuse_standard_library(module, key)
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -61,7 +82,7 @@ def _find(target: str) -> Any:
     imported = import_module(module or "gymnasium.wrappers", "env.wrappers")
     if not hasattr(imported, name):
         raise InputError(f"env.wrappers: there is no {target}.{nearest(name, dir(imported))}")
-    return getattr(imported, name)
+    return member(imported, name, "env.wrappers")
 
 
 def _as_annotated(value: Any, parameter: inspect.Parameter) -> Any:

@@ -1,14 +1,16 @@
 """Checks every value before a run starts, and makes counts of spellings such as 1e6."""
 
 import re
+from difflib import SequenceMatcher
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError, nearest, say
-from refrl.base.settings import as_whole, budget, flat
+from refrl.base.settings import as_whole, budget, flat, matches
 from refrl.launch.keys import allows
 
+MOST_LAYERS, WIDEST, MOST_WEIGHTS = 2048, 65_536, 10**9
 LIMIT_BY_TYPE = {bool: "true or false", int: "a number", float: "a number"}
 LIMIT_BY_TYPE[list] = "a list such as [a,b]"
 
@@ -35,6 +37,27 @@ def check_values(cfg: DictConfig, defaults: dict[str, Any], limits: dict[str, st
                 hint = " Write it without quotes."
             shown = "null" if value is None else value
             raise InputError(f"{key}={shown} is not valid: it must be {limit}.{hint}")
+        if "layer sizes" in limit and type(value) is list:
+            weights = sum(a * b for a, b in zip([1, *value], value, strict=False))
+            if weights > MOST_WEIGHTS or len(value) > MOST_LAYERS or max(value) > WIDEST:
+                raise InputError(
+                    f"{key}={value!s:.60} is too large: at most {MOST_LAYERS:,} layers of "
+                    f"{WIDEST:,} units, with {MOST_WEIGHTS:,} weights between them."
+                )
+
+
+def mention_slips(cfg: DictConfig, defaults: dict[str, Any]) -> None:
+    """An added key may be one that a copied script reads, so it is not refused."""
+
+    def resemble(added: str, real: str) -> bool:
+        pairs = zip(added.lower().split(".")[::-1], real.split(".")[::-1], strict=False)
+        return all(SequenceMatcher(None, *pair).ratio() >= 0.8 for pair in pairs)
+
+    for key in sorted(flat(cfg).keys() - defaults.keys()):
+        alike = [real for real in defaults if resemble(key, real)]
+        if alike and not matches(key, list(defaults)):
+            hint = nearest(key, alike) or f" Did you mean {alike[0]}?"
+            say(f"Warning: {key} is not a key of the script's config.{hint}")
 
 
 def check_together(cfg: DictConfig) -> None:

@@ -8,6 +8,8 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 
+from refrl.base.settings import refuse_huge_yaml
+
 _sources: Any = Plugins.instance().discover(ConfigSource)
 Files: Any = next(source for source in _sources if source.scheme() == "file")
 
@@ -18,8 +20,9 @@ class ScriptFolder(Files):
         return "folder"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        result = super().load_config(config_path)
         file = Path(self.path, config_path.removesuffix(".yaml") + ".yaml")
+        refuse_huge_yaml(file)
+        result = super().load_config(config_path)
         found = re.search(r"^\s*#\s*@package[ \t]+(\S+)", file.read_text("utf-8-sig"), re.MULTILINE)
         result.header["package"] = found and found[1]
         return result

@@ -1,6 +1,8 @@
 """The decorator that makes a training function a command."""
 
 import functools
+import hashlib
+import itertools
 import os
 import re
 import secrets
@@ -18,6 +20,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from refrl.base.errors import InputError
+from refrl.base.settings import refuse_huge_yaml
+from refrl.base.sources import read_sources
 from refrl.launch.config_files import PLUGINS
 from refrl.launch.explain import explain
 from refrl.launch.job import Job, Train
@@ -37,10 +41,11 @@ def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
 
     def decorate(train: Train) -> Callable[..., None]:
         script = Path(train.__code__.co_filename).resolve()
+        sources = read_sources(script)
 
         @functools.wraps(train)
         def command(arguments: Sequence[str] | None = None) -> None:
-            job = Job(train, script, script.with_name(f"{config_name}.yaml"), Path.cwd())
+            job = Job(train, script, script.with_name(f"{config_name}.yaml"), Path.cwd(), sources)
             given = list(sys.argv[1:] if arguments is None else arguments)
             if status := exit_status(lambda: _launch(job, given)):
                 raise SystemExit(status)
@@ -48,6 +53,18 @@ def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
         return command
 
     return decorate
+
+
+def _launch_id(script: Path, arguments: list[str]) -> str:
+    """Its suffix keeps apart launches in one second, and leads a requeued job back to its run."""
+    suffix = secrets.token_hex(3)
+    if "SLURM_JOB_ID" in os.environ:
+        task = [os.getenv("SLURM_JOB_ID"), os.getenv("SLURM_PROCID"), str(script), arguments]
+        suffix = hashlib.sha256(repr(task).encode()).hexdigest()[:12]
+        earlier = sorted(Path("outputs", script.stem).glob(f"*_{suffix}"))
+        if earlier and os.getenv("SLURM_RESTART_COUNT", "0") != "0":
+            return earlier[-1].name
+    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{suffix}"
 
 
 def _launch(job: Job, arguments: list[str]) -> None:
@@ -60,12 +77,15 @@ def _launch(job: Job, arguments: list[str]) -> None:
     # Hydra wants the overrides in one piece, so other flags and their values go last.
     overrides.sort(key=lambda word: word.startswith("-") or not re.search("=|^~", word))
     argv = [str(job.script), *flags, f"hydra.job.name={quote(job.script.stem)}", *overrides]
-    # The suffix keeps apart two launches in one second.
-    launch_id = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+    launch_id = _launch_id(job.script, arguments)
     OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
     on_slurm = "hydra/launcher=submitit_slurm" in arguments
     for plugin in PLUGINS:
         Plugins.instance().register(plugin)
+    for flag, folder in itertools.pairwise(arguments):
+        if flag in ("--config-dir", "-cd"):  # Hydra reads these past its plugins
+            for file in Path(folder).glob("*/*.yaml"):
+                refuse_huge_yaml(file)
     full_error = os.environ.get("HYDRA_FULL_ERROR", "0")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises instead of exiting
     given, sys.argv = sys.argv, argv

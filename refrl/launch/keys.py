@@ -1,6 +1,5 @@
 """Reads `keys.yaml`: what a folder's keys may be, and how many updates they make for a frame."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +35,7 @@ def _allows(kind: str, value: Any) -> bool:
         return bool(KINDS[kind](value))
     if number := NUMBER.fullmatch(kind):
         whole, side, low, high = number.groups()
-        if type(value) not in ((int,) if whole else (int, float)) or not math.isfinite(value):
+        if type(value) not in ((int,) if whole else (int, float)) or not abs(value) < 1e300:
             return False
         least, most = float(low or "-inf"), float(high or "inf")
         return least <= value <= most and not (side == "above" and value == least)

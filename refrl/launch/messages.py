@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from refrl.base.catalog import ALGORITHMS
-from refrl.base.errors import InputError, Interrupted, RunError, say
+from refrl.base.errors import InputError, Interrupted, RunError, say, shell
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -75,10 +73,6 @@ def short(path: Path | str) -> str:
     """Relative to the working directory, if it is inside."""
     path = Path(path).absolute()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def shell(*words: str) -> str:
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def program(name: str) -> list[str]:

@@ -1,12 +1,13 @@
 """Decides whether a command continues the run in a folder, and with what config."""
 
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError, say
 from refrl.base.run_folder import RunFolder, read_config, read_json
-from refrl.base.settings import INCIDENTAL, flat, matches
+from refrl.base.settings import INCIDENTAL, flat, matches, read_yaml
 
 BUDGETS = ("collector.total_frames", "optim.gradient_steps")
 FREE = (*INCIDENTAL, "eval")  # no checkpoint contradicts them
@@ -19,6 +20,7 @@ def continued(
     """`resume=` takes the saved config and the overrides; a plain command must match it whole."""
     saved = read_config(folder.path)
     old, new = flat(saved), flat(cfg)
+    _refuse_edits(folder.path, old, overridden)
     description = folder.path / "policy.json"
     if "env.image_max" not in old and description.exists():
         given = read_json(description)["input"]  # format 1 divided by 255, whatever was declared
@@ -57,6 +59,19 @@ def continued(
     result.resume = None
     _check_budget(saved, result, folder.summary)
     return result
+
+
+def _refuse_edits(folder: Path, ran: dict[str, Any], overridden: list[str]) -> None:
+    for key, value in flat(read_yaml(folder / "config.yaml")).items():
+        is_free = matches(key, (*FREE, *BUDGETS, "dataset"))
+        if repr(was := ran.get(key, UNSET)) != repr(value) and not (is_free and key in overridden):
+            way = (
+                f"To change it, pass resume={folder} {key}={value}"
+                if is_free
+                else f"Change it back. For a new run from these weights, pass init_from={folder} "
+                f"{key}={value}"
+            )
+            raise InputError(f"config.yaml was edited: {key} ran as {was}, not {value}. {way}")
 
 
 def _refuse_other_choices(folder: RunFolder, choices: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from types import FrameType
 import psutil
 
 from refrl.base.errors import Interrupted, say
+from refrl.base.signals import REQUEUE, heeded
 
 SAVING_SECONDS = 60
 
@@ -42,7 +43,7 @@ def _stop_jobs(number: int, frame: FrameType | None) -> None:
 def sweeping(on_slurm: bool) -> Iterator[None]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    numbers = set(heeded()) - {REQUEUE} if in_main_thread else set()
     previous = {number: signal.signal(number, _stop_jobs) for number in numbers}
     try:
         yield

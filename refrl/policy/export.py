@@ -2,9 +2,6 @@
 
 import copy
 import json
-import logging
-import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +10,7 @@ import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
-from refrl.base.errors import InputError, say
+from refrl.base.errors import say
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
 from refrl.envs.observations import Observations
@@ -151,34 +148,3 @@ def _layout(batch: Tensor) -> dict[str, Any]:
 
 def _finite(bounds: np.ndarray) -> list[float | None]:
     return [bound if np.isfinite(bound) else None for bound in np.ravel(bounds).tolist()]
-
-
-def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
-    """A run's exported policy and its description."""
-    path = folder / "policy.pt2"
-    if not path.is_file():
-        raise InputError(f"{folder} holds no policy.pt2.")
-    logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs what it then raises
-    try:
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")  # about its own buffers, and formats that it tries
-            module = torch.export.load(file).module()
-    except Exception as error:
-        writer = _torch_that_saved(path)
-        if writer and torch.__version__ < writer.partition("+")[0]:
-            raise InputError(
-                f"{path} was saved by torch {writer}, and this older torch, {torch.__version__}, "
-                "cannot read it. Open it where torch is at least as new."
-            ) from error
-        raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
-    return module, read_json(folder / "policy.json")
-
-
-def _torch_that_saved(path: Path) -> str | None:
-    """None unless the file is whole."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            name = next(name for name in archive.namelist() if name.endswith("/model.json"))
-            return None if archive.testzip() else json.loads(archive.read(name))["torch_version"]
-    except Exception:  # damage shows as almost any kind of error
-        return None

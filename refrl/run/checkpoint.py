@@ -1,7 +1,6 @@
 """Checkpoint files: plain tensors, written whole or not at all, verified when read."""
 
 import sys
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 from refrl.base.errors import InputError, RunError, say
-from refrl.base.files import PARTIAL, despite_readers, replacing
+from refrl.base.files import PARTIAL, damage_in, despite_readers, raise_unless_damage, replacing
 from refrl.base.run_folder import FORMAT, refuse_newer_format
 
 ARRAY, BYTES = "<numpy array>", "<bytes>"  # these mark a tensor with what it was
@@ -77,12 +76,12 @@ class Checkpoints:
         files = self.files()
         for path in reversed(files):
             try:
-                with zipfile.ZipFile(path) as archive:
-                    if damaged := archive.testzip():  # torch does not verify the checksums
-                        raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
+                if damage := damage_in(path):
+                    raise ValueError(damage)
                 state = torch.load(path, "cpu", weights_only=True, mmap=sys.platform != "win32")
-            except Exception as error:  # damage shows as almost any kind of error
-                say(f"Warning: {path} is damaged ({error!r:.100}). Skipping it.")
+            except Exception as error:
+                raise_unless_damage(error, path)
+                say(f"Warning: {path} is damaged ({error!s:.100}). Skipping it.")
                 continue
             refuse_newer_format(state, path)
             return _restored(state)

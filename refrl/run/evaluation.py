@@ -16,7 +16,8 @@ from refrl.base.settings import budget
 from refrl.datasets.densify import densify_in_place
 from refrl.envs.env import Env
 from refrl.envs.policy_call import Policy, as_fields, extra_inputs
-from refrl.policy.export import Deployed, load_policy
+from refrl.policy.export import Deployed
+from refrl.policy.load import load_policy
 from refrl.policy.player import Player, episode_metrics
 from refrl.policy.video import render
 

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from refrl.base.errors import Diverged, InputError, RunError, say
+from refrl.utils.normalize import loosen_statistics
 from refrl.utils.optim import move_to_parameters, parameters_of
 
 
@@ -126,6 +127,7 @@ class Parts:
         with torch.no_grad():
             for name in fitting:
                 ours[name].copy_(theirs[name])
+        loosen_statistics(nn.ModuleList(p for p in self.parts.values() if isinstance(p, nn.Module)))
         say(f"Took {len(fitting)} of {len(ours)} tensors from {source}.")
         if fresh := [name for name in ours if name not in fitting]:
             say(f"Warning: these did not match, and start afresh: {', '.join(fresh)}")

@@ -50,6 +50,10 @@ class Session:
         self._resumed = self._checkpoints.load()
         if self._resumed is None and folder.summary["step"]:
             raise InputError(f"{self._checkpoints.folder} is empty, so the run cannot go on.")
+        if self._resumed and self._resumed.get("id", folder.summary["id"]) != folder.summary["id"]:
+            raise InputError(
+                f"{self._checkpoints.folder} is of another run. Use it with init_from=."
+            )
         cfg.resume = str(folder.path) if self._resumed else None
         earlier = self._resumed["accelerator"] if self._resumed else {}
         self.accelerator = Accelerator(
@@ -173,6 +177,7 @@ class Session:
         accelerator, products = self.accelerator, self.accelerator.products
         choices = {"compile": accelerator.compile, "onednn": products.onednn, "own": products.own}
         state = {
+            "id": self.folder.summary["id"],
             "counters": (self.step, self.frames, self.updates, self._done_at),
             "accelerator": choices,
             "journal": self.log.state_dict(),

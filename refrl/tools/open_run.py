@@ -16,7 +16,8 @@ from refrl.base.settings import key_of, matches
 from refrl.envs.build import plain
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
-from refrl.policy.export import load_policy, parts_of, shapes_of
+from refrl.policy.export import parts_of, shapes_of
+from refrl.policy.load import load_policy
 from refrl.policy.player import Player
 
 CHANGEABLE = (

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 PRIOR_COUNT = 1e-4  # the weight of the initial mean 0 and variance 1, as in OpenAI's baselines
 CLIP, EPSILON = 10.0, 1e-8
+INHERITED_COUNT = 1000  # the most that another run's statistics weigh, in observations
 
 
 class Normalizer(nn.Module):
@@ -54,6 +55,9 @@ class Normalizer(nn.Module):
             self.mean += share * shift
             self.count += len(piece)
 
+    def _loosen(self) -> None:
+        self.count.clamp_(max=INHERITED_COUNT)
+
     def forward(self, x: Tensor) -> Tensor:
         if not self.enabled:
             return x
@@ -77,6 +81,10 @@ class RewardScaler(nn.Module):
         # The count of the returns so far, their sum and the sum of their squares.
         self.register_buffer("sums", torch.tensor([1, 0, 1], dtype=torch.float64) * PRIOR_COUNT)
 
+    def _loosen(self) -> None:
+        self.sums *= (INHERITED_COUNT / self.sums[0]).clamp(max=1)
+        self.returns.zero_()
+
     def forward(self, steps: TensorDict) -> TensorDict:
         """Scale the rewards of a batch [env, time], in place."""
         if not self.enabled:
@@ -95,3 +103,10 @@ class RewardScaler(nn.Module):
         self.returns.numpy()[:], self.sums.numpy()[:] = returns, (count, total, squares)
         stored.copy_(torch.from_numpy(np.array(rewards, np.float32)[..., None]))
         return steps
+
+
+def loosen_statistics(module: nn.Module) -> None:
+    """Inherited statistics keep their values, and soon give way to a new task's."""
+    for part in module.modules():
+        if isinstance(part, Normalizer | RewardScaler):
+            part._loosen()

@@ -3,7 +3,7 @@ limits:
   exploration.epsilon: a number from 0 to 1
   loss.cloning_steps: a whole number from 0
   loss.lagrange_threshold: a number, or null
-  loss.num_actions: a whole number from 1
+  loss.num_actions: a whole number from 1 to 10000
   loss.penalty_weight: a number from 0
   loss.target_entropy: a number, or auto
   loss.tau: a number from 0 to 1

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from unittest import mock
 
 import pytest
 import torch
@@ -94,11 +95,11 @@ def products(x, weight, stack):
 @pytest.mark.slow
 def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
-    monkeypatch.setattr(product, "_build", lambda path, _: path.write_bytes(b"damaged"))
-    with pytest.raises(OSError):
+    with mock.patch("ctypes.CDLL"):
         product.load_product.__wrapped__(NATIVE)
-    monkeypatch.undo()
-    monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
+    (library,) = tmp_path.glob("compiled/*.so")
+    size = library.stat().st_size
+    library.write_bytes(library.read_bytes()[: size // 3])  # loading this gives SIGBUS
     product.load_product.cache_clear()
     product.has_product.cache_clear()
 
@@ -109,8 +110,7 @@ def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, m
     assert accelerator.compiled
     torch.testing.assert_close(ours, products(*inputs), atol=1e-4, rtol=1e-4)
     assert torch.equal(ours[2], multiply(inputs[2], inputs[2].mT))
-    (library,) = tmp_path.glob("compiled/*.so")
-    assert library.read_bytes() != b"damaged"
+    assert library.stat().st_size == size
 
 
 @needs_avx2

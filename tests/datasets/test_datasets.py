@@ -523,7 +523,7 @@ def test_failed_download():
         load("test/date-v0")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:`product` is deprecated")  # in Minari 0.5.3
 @pytest.mark.parametrize(
     "task",
     [
@@ -533,6 +533,10 @@ def test_failed_download():
     ],
 )
 def test_minari_opens_and_replays_what_is_written(task):
+    if "name" in task and minari.__version__ == "0.5.3":
+        with pytest.raises(InputError, match="lossy JPEG"):
+            record(**task)
+        return
     _, episodes = record("group/task/b-v0", **task)
     dataset = minari.load_dataset("group/task/b-v0")
     assert (dataset.total_episodes, dataset.total_steps) == (3, 9)

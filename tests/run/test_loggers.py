@@ -1,11 +1,13 @@
 """wandb and TensorBoard get what metrics.csv gets. wandb stays offline."""
 
+import shlex
 from unittest import mock
 
 import pytest
 import wandb
 from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.cli import cli
 
 TASK = ("env=pendulum", "env.kwargs.g=9")
 KEY = "0" * 40
@@ -27,14 +29,18 @@ def no_key(monkeypatch, tmp_path):
 def test_wandb_without_a_key_logs_offline_and_continues_the_same_run(train, no_key, capsys):
     run = train.resume("sac", train("sac", *TASK, "logger.backend=wandb", stop_at=48))
     wandb.teardown()
-    assert "wandb sync" in capsys.readouterr().err
+    command = shlex.split(capsys.readouterr().err.rpartition("upload later: ")[2].splitlines()[0])
+    parsed = cli.sync.make_context("sync", command[2:]).params  # refuses an unknown flag
+    assert set(parsed.get("paths") or parsed["path"]) == {*map(str, run.folder.glob("*/offline-*"))}
     parts = list(run.folder.glob("wandb/offline-run-*/*.wandb"))
     assert {part.stem for part in parts} == {f"run-{run.summary['id']}"}
     assert any(b"loss/critic" in part.read_bytes() for part in parts)
 
 
 def test_wandb_finds_a_key_wherever_it_keeps_one(train, no_key, tmp_path):
-    (tmp_path / ".netrc").write_text(f"machine 127.0.0.1:9 login user password {KEY}", "utf-8")
+    hosts = "127.0.0.1:9", "127.0.0.1"  # older releases leave out the port
+    entries = [f"machine {host} login user password {KEY}\n" for host in hosts]
+    (tmp_path / ".netrc").write_text("".join(entries), "utf-8")
     with mock.patch("wandb.init") as init:
         init.return_value.step = 0
         train("sac", *TASK, "logger.backend=wandb")

@@ -22,7 +22,7 @@ from refrl.accelerate.capture.trace import Trace
 from refrl.accelerate.matmul.product import DECLARATION, OPERATOR, has_product
 from refrl.accelerate.matmul.routes import Products, reroute
 from refrl.base.errors import say
-from refrl.base.files import cache_dir, replacing
+from refrl.base.files import cache_dir, damage_in, replacing
 from refrl.base.global_rng import forked_randomness
 from refrl.base.machine import cpu_identity, cxx_compiler
 
@@ -94,7 +94,7 @@ def _open(path: Path) -> Code:
 
 def _load(path: Path) -> Code | None:
     try:
-        return _open(path) if path.exists() else None
+        return _open(path) if path.exists() and not damage_in(path) else None
     except RuntimeError:  # damaged: build it again
         return None
 

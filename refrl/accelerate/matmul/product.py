@@ -57,11 +57,16 @@ def load_product(instructions: str) -> ctypes.CDLL:
     path = cache_dir() / "compiled" / f"{hashlib.sha256(identity.encode()).hexdigest()}.so"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        try:
-            return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-        except OSError:  # missing or damaged
+        # Loading a truncated library would end the process with SIGBUS.
+        checksum = path.with_suffix(".sha256")
+        if not (path.exists() and checksum.exists() and checksum.read_bytes() == _digest(path)):
             _build(path, flags)
-            return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            checksum.write_bytes(_digest(path))
+        return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
 
 
 def _build(path: Path, flags: list[str]) -> None:

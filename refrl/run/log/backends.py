@@ -10,7 +10,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from refrl.base.errors import say
+from refrl.base.errors import say, shell
 
 CONNECT_SECONDS = 20
 
@@ -55,7 +55,10 @@ class Wandb:
             mode = "offline"
             self._run = wandb.init(mode=mode, **options)
         if mode == "offline":
-            say(f'To upload later: wandb sync --append "{Path(self._run.dir).parent}"')
+            # Each resume makes a part of its own. Newer releases join them, and refuse the flag.
+            append = ["--append"] * (tuple(map(int, wandb.__version__.split(".")[:2])) < (0, 30))
+            parts = sorted(map(str, folder.glob("wandb/offline-run-*")))
+            say(f"To upload later: {shell('wandb', 'sync', *append, *parts)}")
         self._next_step = self._run.step if mode == "online" else 0
 
     def log(self, row: dict[str, float], step: int) -> None:

@@ -1,29 +1,48 @@
-"""`metrics.csv`."""
+"""Writes `metrics.csv`."""
 
 import csv
 import io
+import itertools
 import os
 from pathlib import Path
 from typing import Any
 
+from refrl.base.errors import InputError, say
 from refrl.base.files import write_text
+from refrl.base.metrics import read_rows
 
 
 class MetricsFile:
-    """A row a step. Only the first `keep` rows stay: the rest came after the checkpoint."""
+    """A row a step. The checkpoint at `step` knows of `rows`; any after those are written again."""
 
-    def __init__(self, path: Path, keep: int) -> None:
-        self._path = path
-        rows = self._read()[:keep]
-        self._columns = list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
-        self.rows = len(rows)
-        write_text(path, self._format(rows, header=True))
+    def __init__(self, path: Path, rows: int, step: int) -> None:
+        self._path, self.rows, self._step = path, rows, step
+        self._rewrite([])
 
     def _read(self) -> list[dict[str, Any]]:
-        if not self._path.exists():
+        try:
+            found = sorted(read_rows(self._path, self._step), key=lambda row: row[0])
+        except InputError as error:
+            names = (
+                self._path.with_name(f"metrics.unreadable{n or ''}.csv") for n in itertools.count()
+            )
+            kept = self._path.rename(next(name for name in names if not name.exists()))
+            say(f"Warning: {error}. It is kept as {kept}, and a new one begins.")
             return []
-        with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            return [{k: v for k, v in row.items() if k and v} for row in csv.DictReader(file)]
+        rows = [
+            cells | {"step": step}
+            for index, (step, cells) in enumerate(found)
+            if step < self._step or (step == self._step and index < self.rows)
+        ]
+        if len(rows) < self.rows:
+            say(f"Warning: {self._path} lacks {self.rows - len(rows):,} of its {self.rows:,} rows.")
+        return rows
+
+    def _rewrite(self, new: list[dict[str, Any]]) -> None:
+        rows = self._read() + new
+        self._columns = list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
+        write_text(self._path, self._format(rows, header=True))
+        self.rows, self._size = len(rows), self._path.stat().st_size
 
     def _format(self, rows: list[dict[str, Any]], header: bool) -> str:
         text = io.StringIO()
@@ -33,15 +52,16 @@ class MetricsFile:
         writer.writerows(rows)
         return text.getvalue()
 
-    def append(self, row: dict[str, Any]) -> None:
-        row = {name: f"{value:.9g}" if name != "step" else value for name, value in row.items()}
-        if new := [name for name in row if name not in self._columns]:
-            self._columns += new
-            write_text(self._path, self._format([*self._read(), row], header=True))
+    def append(self, step: int, metrics: dict[str, float]) -> None:
+        row = {"step": step} | {name: f"{value:.9g}" for name, value in metrics.items()}
+        untouched = self._path.exists() and self._path.stat().st_size == self._size
+        if untouched and row.keys() <= set(self._columns):
+            with self._path.open("ab") as file:
+                self._size += file.write(self._format([row], header=False).encode())
+            self.rows += 1
         else:
-            with self._path.open("a", encoding="utf-8", newline="") as file:
-                file.write(self._format([row], header=False))
-        self.rows += 1
+            self._rewrite([row])
+        self._step = step
 
     def sync(self) -> None:
         """A checkpoint counts on these rows, so they must reach the disk before it does."""

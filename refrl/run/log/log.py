@@ -34,7 +34,7 @@ class Log:
         return time.perf_counter() - self._born
 
     def open(self, step: int, frames: int, updates: int) -> None:
-        self._file = MetricsFile(self._folder.path / "metrics.csv", self._rows)
+        self._file = MetricsFile(self._folder.path / "metrics.csv", self._rows, step)
         if self._cfg.logger.backend == "wandb":
             self._backend = Wandb(self._cfg, self._folder.path, self._folder.summary)
         elif self._cfg.logger.backend == "tensorboard":
@@ -68,7 +68,9 @@ class Log:
             if self._has_success and rate is not None:
                 row.setdefault(f"{kind}/success_rate", rate)
         row = row | {"time/seconds": self.seconds}
-        self._file.append({"step": step, **row})
+        if "step" in row:
+            row["script/step"] = row.pop("step")
+        self._file.append(step, row)
         if self._backend:
             self._backend.log(row, step)
         if self._progress and "eval/return" in row:

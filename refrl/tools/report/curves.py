@@ -1,18 +1,20 @@
 """A group's learning curve: its runs' logged returns, aligned by step and averaged."""
 
-import csv
-import io
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
+from refrl.base.errors import InputError, say
+from refrl.base.metrics import read_rows
 from refrl.tools.report.groups import Group
+from refrl.tools.report.runs import SavedRun
 from refrl.tools.report.statistics import mean_band
 
 EVALUATION = "eval/return"
 TRAINING = "train/return"
 BINS = 100
+MOST_POINTS = 2000  # of one run; a longer log is averaged over neighbouring rows
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,10 @@ class Curve:
 def learning_curve(group: Group) -> Curve | None:
     """The curve of the finished runs, or of all when none finished. None if no return is logged."""
     finished = [run for run in group.runs if run.finished]
+    runs_to_read = tqdm(finished or group.runs, f"Group {group.number}", unit="run", delay=2)
+    read = [_read_log(run) for run in runs_to_read]
     for metric in (EVALUATION, TRAINING):
-        logs = [_read_log(run.folder / "metrics.csv", metric) for run in finished or group.runs]
-        if logs := [log for log in logs if len(log)]:
+        if logs := [log[metric] for log in read if len(log[metric])]:
             break
     else:
         return None
@@ -63,25 +66,29 @@ def learning_curve(group: Group) -> Curve | None:
     )
 
 
-def _read_log(path: Path, metric: str) -> np.ndarray:
-    """Rows of step, seconds and the metric, in order of step."""
-    points = {}
+def _read_log(run: SavedRun) -> dict[str, np.ndarray]:
+    """For both metrics, rows of step, seconds and the value, in order of step."""
+    points: dict[str, dict[int, tuple[float, float]]] = {EVALUATION: {}, TRAINING: {}}
     try:
-        text = path.read_text(encoding="utf-8", errors="replace")
-        # A last line without its end was torn by a kill, perhaps in the middle of a number.
-        rows = csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))
-        header = next(rows, [])
-        step, value = header.index("step"), header.index(metric)
-        time = header.index("time/seconds") if "time/seconds" in header else len(header)
-        for row in rows:
-            if len(row) > max(step, value) and row[value]:
-                seconds = _number(row[time]) if time < len(row) else np.nan
-                points[_number(row[step])] = seconds, _number(row[value])
-    except (OSError, ValueError, csv.Error):
-        return np.empty((0, 3))
-    log = np.array([(at, *point) for at, point in points.items()]).reshape(-1, 3)
-    log = log[np.isfinite(log[:, [0, 2]]).all(axis=1)]
-    return log[log[:, 0].argsort()]
+        for step, cells in read_rows(run.folder / "metrics.csv", run.step or -1):
+            for metric, found in points.items():
+                if metric in cells:
+                    found[step] = _number(cells.get("time/seconds", "nan")), _number(cells[metric])
+    except InputError as error:
+        say(f"Warning: {run.folder} is left out of its curve: {error}.")
+        points = {metric: {} for metric in points}
+    return {metric: _thinned(found) for metric, found in points.items()}
+
+
+def _thinned(points: dict[int, tuple[float, float]]) -> np.ndarray:
+    log = np.column_stack([list(points), np.reshape(list(points.values()), (-1, 2))])
+    log = log[np.isfinite(log[:, 2])]
+    log = log[log[:, 0].argsort()]
+    if len(log) <= MOST_POINTS:
+        return log
+    edges = np.linspace(0, len(log), MOST_POINTS + 1).astype(int)
+    means = np.add.reduceat(log[:, 2], edges[:-1]) / np.diff(edges)
+    return np.column_stack([log[edges[1:] - 1, :2], means])
 
 
 def _number(cell: str) -> float:

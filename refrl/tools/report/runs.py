@@ -1,15 +1,18 @@
 """Finding run folders and reading what they say about themselves."""
 
+import contextlib
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from refrl.base.errors import InputError
-from refrl.base.run_folder import read_summary
+from refrl.base.run_folder import code_versions, config_file, copy_of, read_summary
 from refrl.base.settings import INCIDENTAL, as_whole, flat, matches, read_yaml
+from refrl.base.sources import digest, meaning
 from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
@@ -34,7 +37,8 @@ class SavedRun:
     seconds: float | None = None
     hardware: str = ""
     commit: str = ""
-    scripts: tuple[str, ...] = ()
+    versions: Sequence[dict[str, str]] = ()  # as `code_versions` gives them
+    scripts: tuple[str, ...] = ()  # a digest for each version that does something else
     settings: dict[str, Any] = field(default_factory=dict)
     problem: str = ""
 
@@ -75,7 +79,30 @@ def find_runs(folders: Sequence[Path]) -> list[SavedRun]:
             raise InputError(f"No runs in {folder}: there is no summary.json at or below it.")
         for run in found:
             runs.setdefault(run.folder.resolve(), run)
-    return list(runs.values())
+    return _with_scripts(list(runs.values()))
+
+
+def _with_scripts(runs: list[SavedRun]) -> list[SavedRun]:
+    """Code counts by what it does, if any of the runs still has a true copy of it."""
+    meanings: dict[str, str] = {}
+    for run in runs:
+        for number, version in enumerate(run.versions):
+            for name, recorded in version.items():
+                copy = run.folder / copy_of(name, number)
+                with contextlib.suppress(OSError, ValueError):
+                    wanted = recorded not in meanings and copy.is_file()
+                    if wanted and digest(source := copy.read_bytes()) == recorded:
+                        meanings[recorded] = meaning(source)
+
+    def identity(version: dict[str, str]) -> str:
+        files = [meanings.get(recorded, recorded) for _, recorded in sorted(version.items())]
+        return files[0] if len(files) == 1 else digest("".join(files).encode())
+
+    distinct = (itertools.groupby(map(identity, run.versions)) for run in runs)
+    return [
+        replace(run, scripts=tuple(script for script, _ in scripts))
+        for run, scripts in zip(runs, distinct, strict=True)
+    ]
 
 
 def _walk(top: Path) -> Iterator[SavedRun]:
@@ -109,7 +136,9 @@ def _read_run(folder: Path) -> SavedRun:
         settings, problems = {}, [*problems, _cause(error, folder)]
     choices = summary.get("choices")
     preset = _text(choices.get("preset")) if isinstance(choices, dict) else ""
-    digests = summary.get("script_sha256")
+    versions = []
+    with contextlib.suppress(KeyError, TypeError, AttributeError):
+        versions = [{k: str(v) for k, v in each.items()} for each in code_versions(summary)]
     return SavedRun(
         folder=folder,
         status=_text(summary.get("status")) or UNREADABLE,
@@ -125,7 +154,7 @@ def _read_run(folder: Path) -> SavedRun:
         seconds=_finite(summary.get("seconds")),
         hardware=_text(summary.get("hardware")),
         commit=_text(summary.get("commit")),
-        scripts=tuple(map(str, digests)) if isinstance(digests, list) else (),
+        versions=versions,
         settings=settings,
         problem="; ".join(filter(None, problems)),
     )
@@ -133,7 +162,7 @@ def _read_run(folder: Path) -> SavedRun:
 
 def _read_settings(folder: Path) -> dict[str, Any]:
     """Those that make an experiment. 1e6 is the same setting as 1000000."""
-    values, incidental = flat(read_yaml(folder / "config.yaml")), ("seed", *INCIDENTAL)
+    values, incidental = flat(read_yaml(config_file(folder))), ("seed", *INCIDENTAL)
     values = {k: v for k, v in values.items() if v is not None or not matches(k, ADDED)}
     return {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
 
