@@ -47,7 +47,8 @@ def no_exit() -> Iterator[None]:
     try:
         yield
     except SystemExit as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        place = [frame for frame in frames if frame.name != "exit"][-1]  # wandb wraps it
         raise RunError(
             f"{place.filename}:{place.lineno} called exit({error.code!r}) before the work was done."
         ) from error

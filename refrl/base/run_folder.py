@@ -47,8 +47,18 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return read_json(folder / "summary.json")
 
 
+def is_as_recorded(path: Path) -> bool:
+    """False only if the file is there, and the summary has another digest for it."""
+    recorded = dict(read_summary(path.parent).get("sha256") or {}).get(path.name)
+    return not (recorded and path.is_file()) or digest(path.read_bytes()) == recorded
+
+
 def config_file(folder: Path) -> Path:
-    return folder / (AS_IT_RAN if (folder / AS_IT_RAN).exists() else "config.yaml")
+    if (folder / AS_IT_RAN).exists():
+        return folder / AS_IT_RAN
+    if not is_as_recorded(path := folder / "config.yaml"):
+        raise InputError(f"{path} was edited, and {AS_IT_RAN} is gone. Restore either.")
+    return path
 
 
 def read_config(folder: Path) -> DictConfig:
@@ -101,7 +111,8 @@ class RunFolder:
         taken = [file.relative_to(self.path) for name in names for file in self.path.glob(name)]
         if taken and not has_summary:
             raise InputError(
-                f"{self.path} holds a {taken[0]} but is not a run. Choose another hydra.run.dir."
+                f"{self.path} holds a {taken[0]} but no summary.json, so it is not a run. "
+                "Restore that file, or choose another hydra.run.dir."
             )
         try:
             self._lock.acquire()
@@ -182,6 +193,11 @@ class RunFolder:
         text = OmegaConf.to_yaml(cfg)
         for name in ("config.yaml", AS_IT_RAN):
             write_text(self.path / name, text)
+        self.update(sha256=self.digests("config.yaml"))
+
+    def digests(self, *names: str) -> dict[str, str]:
+        files = (self.path / name for name in names)
+        return {file.name: digest(file.read_bytes()) for file in files if file.exists()}
 
     def _keep(self, name: Path, source: bytes) -> None:
         self._copies += [

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from refrl.base.catalog import load_script
 from refrl.base.errors import Diverged, InputError, Interrupted, RunError, no_exit, say
 from refrl.base.files import damage_in, is_out_of_memory, is_out_of_space
-from refrl.base.run_folder import RunFolder
+from refrl.base.run_folder import RunFolder, is_as_recorded
 from refrl.base.settings import budget, key_of, values_in
 from refrl.base.signals import StopSignals
 from refrl.base.sources import Files, read_sources, with_modules
@@ -90,8 +90,10 @@ class Job:
                 done = folder.summary["status"] == "finished" and folder.summary["step"] >= budget(
                     cfg
                 )
-                if done and not (asked and damage_in(path / "policy.pt2")):  # or export it again
-                    say("This run has already finished.")
+                policy = path / "policy.pt2"
+                export_again = asked and (damage_in(policy) or not is_as_recorded(policy))
+                if done and not export_again:
+                    say("This run has already finished. `refrl eval` scores it again.")
                     messages.print_result(folder.path, folder.summary, {})
                     return
             self._train(cfg, folder, signals, presets, keys.updates_per_frame(cfg))

@@ -136,7 +136,8 @@ class Session:
         scores |= {name: row[name] for name in row.keys() & {"eval/success_rate"}}
         episodes = self.cfg.eval.episodes if "eval/return" in scores else 0
         seed = self._evaluation.final_seed
-        self._report("finished", scores, eval_episodes=episodes, eval_seed=seed)
+        digests = self.folder.digests("config.yaml", "policy.pt2")
+        self._report("finished", scores, eval_episodes=episodes, eval_seed=seed, sha256=digests)
         return scores
 
     def _is_due(self, name: str) -> bool:
@@ -194,6 +195,8 @@ class Session:
     def _restore(self, state: dict[str, Any]) -> None:
         self.step, self.frames, self.updates, self._done_at = state["counters"]
         say(f"Resuming at step {self.step:,} of {self.budget:,}.")
+        if self.step < (reached := self.folder.summary["step"]):
+            say(f"Warning: the run had reached step {reached:,}, but that checkpoint is lost.")
         self.log.load_state_dict(state["journal"])
         self._parts.load_state_dict(state["parts"])
         restore_rng(state["randomness"])

@@ -11,9 +11,11 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from refrl.base.errors import InputError, nearest, say
-from refrl.base.run_folder import read_config, read_summary
+from refrl.base.run_folder import code_versions, is_as_recorded, read_config, read_summary
 from refrl.base.settings import key_of, matches
+from refrl.base.sources import digest, with_modules
 from refrl.envs.build import plain
+from refrl.envs.wrappers import named_modules
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
 from refrl.policy.export import parts_of, shapes_of
@@ -42,6 +44,7 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
     check_values(cfg, {}, read_keys().limits)
     if cfg.env.name is None:
         raise InputError(f"{folder} was trained without a simulator. Name one with env.name=ID.")
+    _mention_changes(folder, cfg.env)
     player = Player(plain(cfg.env), cfg.eval.max_episode_steps, render)
     for side, shape in shapes_of(player.spaces).items():
         if description[side]["shape"][1:] != shape:
@@ -60,6 +63,17 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
         index = [frame * len(order) + place for frame in range(frames) for place in order]
         policy.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, index],), prepend=True)
     return policy, player, cfg
+
+
+def _mention_changes(folder: Path, env: DictConfig) -> None:
+    if not is_as_recorded(folder / "policy.pt2"):
+        say(
+            f"Warning: policy.pt2 is not the one that this run exported. resume={folder} renews it."
+        )
+    for ran in code_versions(read_summary(folder))[-1:]:
+        for name, source in with_modules({}, named_modules(env), Path.cwd()).items():
+            if name in ran and ran[name] != digest(source):
+                say(f"Warning: {name} has been edited since the run, so this may be another task.")
 
 
 def _order(saved: dict[str, Any], ours: dict[str, int]) -> list[int] | None:

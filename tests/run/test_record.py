@@ -89,12 +89,15 @@ def test_runs_are_grouped_by_what_their_code_does(train, tmp_path):
     assert sorted([run.seed for run in group.runs] for group in groups) == [[0, 1], [2]]
 
 
-def test_a_tasks_own_file_is_kept_and_its_edit_is_named(train, tmp_path, capsys):
+def test_a_tasks_own_file_is_kept_and_its_edit_is_named(train, tmp_path, capsys, monkeypatch):
     script = edited(TD3, tmp_path / "copy")
     (task := script.path.with_name("own_task.py")).write_bytes(b"from tests.tasks import Noise\n")
-    run = train(script, "env.name=own_task:Noise", stop_at=48)
+    monkeypatch.chdir(task.parent)
+    run = train(script, "env.name=own_task:Noise", stop_at=48, export=True)
     rewrite(task, lambda text: text + "X = 1\n")
     with mock.patch.dict("refrl.base.sources._IMPORTED", clear=True):  # as in a new process
+        main(["eval", str(run.folder)])
+        assert "own_task.py has been edited" in capsys.readouterr().err
         train.resume(Script(script.path), run)
     assert "own_task.py has been edited" in capsys.readouterr().err
     assert [b"X" in (run.folder / f"own_task{n}.py").read_bytes() for n in ("", ".1")] == [0, 1]
@@ -131,6 +134,27 @@ def test_inherited_statistics_give_way_to_the_new_task(train, monkeypatch):
     mean = "network.normalize.mean"
     assert run.restored[mean].equal(source.weights[mean])
     assert run.weights[mean].tolist() == pytest.approx([1000 * 4 / 100] * 3, abs=2)
+
+
+def test_files_that_are_missing_or_swapped_are_named(finished, stopped, train, capsys):
+    rewrite(finished.folder / "metrics.csv", lambda text: text.replace(",-", ",-1"))
+    assert not examine(find_runs([finished.folder])).curves
+    assert "but the score is" in capsys.readouterr().err
+
+    other = train(TD3, *TASK, "seed=1", export=True)
+    shutil.copy(other.folder / "policy.pt2", finished.folder)
+    main(["eval", str(finished.folder)])
+    assert "not the one that this run exported" in capsys.readouterr().err
+    next(finished.folder.glob("checkpoints/*96.pt")).unlink()
+    train.resume(TD3, finished)
+    assert "had reached step 96" in capsys.readouterr().err
+
+    (stopped.folder / ".config.yaml").unlink()  # as `cp RUN/*` does
+    rewrite(stopped.folder / "config.yaml", lambda text: text.replace("0.98", "0.5"))
+    train.resume(TD3, stopped, status=2)
+    (other.folder / "summary.json").unlink()
+    edited_run, nameless = find_runs([stopped.folder, other.folder])
+    assert "was edited" in edited_run.problem and "no summary.json" in nameless.problem
 
 
 # Damage

@@ -1,5 +1,6 @@
 """A group's learning curve: its runs' logged returns, aligned by step and averaged."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +75,9 @@ def _read_log(run: SavedRun) -> dict[str, np.ndarray]:
             for metric, found in points.items():
                 if metric in cells:
                     found[step] = _number(cells.get("time/seconds", "nan")), _number(cells[metric])
+        last = points[EVALUATION].get(run.step or -1) if run.finished else None
+        if last and run.score and not math.isclose(last[1], run.score, rel_tol=0.01, abs_tol=1):
+            raise InputError(f"metrics.csv ends at {last[1]:g}, but the score is {run.score:g}")
     except InputError as error:
         say(f"Warning: {run.folder} is left out of its curve: {error}.")
         points = {metric: {} for metric in points}

@@ -33,7 +33,7 @@ def examine(runs: list[SavedRun]) -> Findings:
             flags.append(Flag.about(group, "no eval/return, so the curve shows train/return"))
         drawn = curve.runs.max() if curve else 0
         if (missing := sum(run.finished for run in group.runs) - drawn) > 0:
-            text = f"the curve lacks {missing} of the finished runs: no returns in metrics.csv"
+            text = f"the curve lacks {missing} of the finished runs: no usable metrics.csv"
             flags.append(Flag.about(group, text))
     return Findings(
         runs=runs,

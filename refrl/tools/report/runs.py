@@ -113,7 +113,7 @@ def _walk(top: Path) -> Iterator[SavedRun]:
         children.sort()
         if real in visited:
             children.clear()
-        elif "summary.json" in files:
+        elif "summary.json" in files or {"policy.json", "config.yaml"} <= set(files):
             run = _read_run(Path(folder))
             yield run
             # Another program's summary.json must not hide the runs below it.
@@ -132,7 +132,7 @@ def _read_run(folder: Path) -> SavedRun:
     problems = [_text(summary.get("error"))]
     try:
         settings = _read_settings(folder)
-    except (InputError, RecursionError) as error:
+    except (InputError, RecursionError, TypeError, ValueError) as error:
         settings, problems = {}, [*problems, _cause(error, folder)]
     choices = summary.get("choices")
     preset = _text(choices.get("preset")) if isinstance(choices, dict) else ""
