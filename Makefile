@@ -5,7 +5,7 @@ COMPILE ?= false
 JOBS ?= 3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,joblib,slurm,ray,dev
+EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,onnx,optuna,joblib,slurm,ray,dev
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: demo test quick wheel smoke gpu-check gpu-pack gpu-check-packed versions windows lint types types-windows format

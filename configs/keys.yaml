@@ -30,6 +30,7 @@ limits:
   env.clip_rewards: true or false
   env.frame_stack: a whole number from 1 to 1024
   env.image_max: a whole number from 1 to 255, or null
+  env.info_keys: a list such as [a,b]
   env.library: gymnasium or ale or dm_control or torchrl
   env.max_episode_steps: a whole number from 1, or null
   env.name: text, or null
@@ -42,10 +43,12 @@ limits:
   eval.epsilon: a number from 0 to 1
   eval.interval: a whole number from 0
   eval.max_episode_steps: a whole number from 1, or null
+  eval.stop_at: a number, or null
   eval.video: true or false
   logger.backend: csv or wandb or tensorboard
   logger.group: text, or null
   logger.interval: a whole number from 0
+  logger.label: text, or null
   logger.mode: online or offline or disabled
   logger.project: 'a name without / \ # ? % :'
   loss.gamma: a number from 0 to 1

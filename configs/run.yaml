@@ -21,6 +21,7 @@ env:
   wrappers: [] # my_module.MyWrapper, or {_target_: my_module.MyWrapper, argument: value}
   num_envs: 1
   workers: 0 # processes that step the environments; 0 steps them in this one
+  info_keys: [] # numbers from a step's info, for batches, replay and the log: [cost]
   max_episode_steps: null # null keeps the task's own limit
   frame_stack: 1
   image_max: null # images are divided by this; null: the bound that the task declares
@@ -31,6 +32,7 @@ eval:
   episodes: 10 # 0 builds no second environment
   max_episode_steps: null # null: the task's limit, or 10,000 if it has none
   epsilon: 0.0 # share of random actions
+  stop_at: null # finish once an evaluation's mean return reaches this
   video: false # film the first episode of each evaluation
 
 checkpoint:
@@ -43,6 +45,7 @@ logger:
   mode: online # wandb: online (offline if there is no key), offline or disabled
   project: refrl
   group: null
+  label: null # the name of this run's group in a report
 
 hydra:
   output_subdir: null # refrl records the config itself, once it has accepted the folder

@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from refrl.base.errors import InputError as InputError
+    from refrl.base.errors import RunError as RunError
     from refrl.datasets.load import load_dataset as load_dataset
     from refrl.envs.collector import make_collector as make_collector
     from refrl.envs.env import make_env as make_env
     from refrl.launch.decorator import main as main
+    from refrl.launch.in_python import start as start
+    from refrl.launch.in_python import train as train
     from refrl.replay.buffer import make_replay_buffer as make_replay_buffer
     from refrl.run.run import Run as Run
+    from refrl.tools.trained import load_policy as load_policy
     from refrl.utils.advantage import estimate_advantage as estimate_advantage
     from refrl.utils.batches import minibatches as minibatches
     from refrl.utils.networks import CategoricalHead as CategoricalHead

@@ -47,16 +47,20 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("list", help="list the algorithms and the task presets")
 
     on_a_run = argparse.ArgumentParser(add_help=False)
-    on_a_run.add_argument("run", type=_path, help="a run folder; env.KEY=VALUE changes its task")
+    on_a_run.add_argument("run", type=_path, help="a run folder, or a checkpoint in one")
+    on_a_run.add_argument("--best", action="store_true", help="the best policy, not the last")
+    other_task = "env.KEY=VALUE after the run changes its task."
 
-    evaluate = commands.add_parser("eval", parents=[on_a_run], help="score a trained policy")
+    evaluate = commands.add_parser(
+        "eval", parents=[on_a_run], help="score a trained policy", epilog=other_task
+    )
     evaluate.add_argument("--episodes", type=_number(int, 1), help="default: as in the run")
     evaluate.add_argument("--seed", type=_number(int, 0), help="default: that of the run's score")
     evaluate.add_argument("--video", type=_path, metavar="FILE", help="film the first episode")
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
     purpose = "record a Minari dataset from a trained policy"
-    collect = commands.add_parser("collect", parents=[on_a_run], help=purpose)
+    collect = commands.add_parser("collect", parents=[on_a_run], help=purpose, epilog=other_task)
     collect.add_argument("--frames", type=_number(int, 1), required=True)
     collect.add_argument("--dataset-id", required=True, metavar="ID", help="such as mine/hopper-v0")
     collect.add_argument(
@@ -64,6 +68,9 @@ def _parser() -> argparse.ArgumentParser:
         help="Gaussian deviation in half action ranges, or the share of random discrete actions",
     )  # fmt: skip
     collect.add_argument("--seed", type=_number(int, 0), default=0)
+
+    export = commands.add_parser("export", parents=[on_a_run], help="write a policy as ONNX")
+    export.add_argument("--onnx", type=_path, required=True, metavar="FILE")
 
     report = commands.add_parser("report", help="curves and a score table from many runs")
     report.add_argument("folders", type=_path, nargs="+", metavar="FOLDER")
@@ -96,12 +103,20 @@ def _dispatch(arguments: Sequence[str]) -> None:
         from refrl.tools.eval import evaluate
 
         with no_exit():
-            evaluate(args.run, overrides, args.episodes, args.seed, args.video, args.json)
+            evaluate(
+                args.run, args.best, overrides, args.episodes, args.seed, args.video, args.json
+            )
     elif args.command == "collect":
         from refrl.tools.collect import collect
 
         with no_exit():
-            collect(args.run, overrides, args.frames, args.dataset_id, args.noise, args.seed)
+            collect(
+                args.run, args.best, overrides, args.frames, args.dataset_id, args.noise, args.seed
+            )
+    elif args.command == "export":
+        from refrl.tools.to_onnx import export_onnx
+
+        export_onnx(args.run, args.onnx, args.best)
     else:
         from refrl.tools.report import write_report
 

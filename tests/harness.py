@@ -30,7 +30,7 @@ from refrl.launch.job import Job
 from refrl.launch.messages import exit_status
 from refrl.launch.overrides import rewrite
 from refrl.policy.export import PolicyFile
-from refrl.policy.load import load_policy
+from refrl.policy.load import open_program
 from refrl.run.checkpoint import Checkpoints
 from refrl.run.run import Run
 from tests import tasks
@@ -197,7 +197,7 @@ class Outcome:
         return torch.cat(self.batches, dim=1)
 
     def exported(self):
-        return load_policy(self.folder)[0]
+        return open_program(self.folder).module()
 
 
 def tensors_in(value, path=""):
@@ -345,7 +345,7 @@ class Trainer:
 def compose(script, *overrides, through_hydra=False):
     """The config that a command line gives, without training."""
     script, seen = SCRIPTS[script] if isinstance(script, str) else script, []
-    skip_training = mock.patch("refrl.launch.job.Job._train", lambda job, cfg, *_: seen.append(cfg))
+    skip_training = mock.patch("refrl.launch.job.Job._train", lambda _, job: seen.append(job.cfg))
     with skip_training, tempfile.TemporaryDirectory() as folder:
         arguments = [*overrides, f"hydra.run.dir={folder}"]
         Trainer(None, through_hydra).exactly(script, arguments, folder)

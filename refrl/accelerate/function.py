@@ -145,10 +145,12 @@ class Accelerated:
         """Python state has changed. The code still holds if a new trace is the same graph."""
         changed = old.watch.changes(by_function=False)
         culprit = changed[0].name if changed else "some Python state"
-        self._changes += not old.watch.is_current()
+        is_stale, new = not old.watch.is_current(), trace_again()
+        # A periodic reset brings new optimisers or new moments, as often as the method wants.
+        self._changes += is_stale and new.watch.has_moments_of(old.watch)
         if self._changes > MAX_CHANGES:
             raise NotCapturable(f"{culprit} keeps changing; keep counters off the agent")
-        if (new := trace_again()).fingerprint() != old.fingerprint():
+        if new.fingerprint() != old.fingerprint():
             raise NotCapturable(
                 f"it depends on {culprit}, which has changed; keep that in a tensor and fill_() it"
             )

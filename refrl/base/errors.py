@@ -27,6 +27,10 @@ class Interrupted(BaseException):
     """A signal asked the run to stop. Not an `Exception`, so that no library swallows it."""
 
 
+class Finished(BaseException):
+    """An evaluation has reached `eval.stop_at`, so the script's loop is left."""
+
+
 def say(message: str) -> None:
     """Print a notice on standard error without tearing a progress bar."""
     from tqdm import tqdm

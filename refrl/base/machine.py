@@ -1,10 +1,12 @@
 """The machine a run is on: its device, processor, compiler and allocator."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -12,6 +14,28 @@ import torch
 from refrl.base.errors import InputError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@contextlib.contextmanager
+def keeping_torch_settings() -> Iterator[None]:
+    """Puts back what a run sets for the whole process."""
+    matmul, cudnn, threads = (
+        torch.backends.cuda.matmul,
+        torch.backends.cudnn,
+        torch.get_num_threads(),
+    )
+    flags = [
+        (matmul, "allow_tf32"),
+        *((cudnn, n) for n in ("allow_tf32", "deterministic", "benchmark")),
+    ]
+    before = [getattr(owner, name) for owner, name in flags]
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        for (owner, name), value in zip(flags, before, strict=True):
+            if getattr(owner, name) != value:
+                setattr(owner, name, value)
 
 
 def select_device(name: str) -> torch.device:

@@ -19,7 +19,9 @@ from refrl.base.settings import read_yaml
 from refrl.base.sources import Files, digest
 
 FORMAT = 2
-OUTPUTS = ("checkpoints", "policy.pt2", "policy.json", "metrics.csv", "tensorboard", "wandb")
+BEST_POLICY = "policy_best.pt2"
+POLICY_FILES = ("policy.pt2", BEST_POLICY, "policy.json")
+OUTPUTS = ("checkpoints", *POLICY_FILES, "metrics.csv", "tensorboard", "wandb")
 AS_IT_RAN = ".config.yaml"  # people edit config.yaml; format 1 has only that
 PACKAGES = ("refrl", "torch", "torchrl", "tensordict", "gymnasium", "mujoco", "ale-py", "numpy")
 

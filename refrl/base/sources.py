@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -49,6 +50,23 @@ def with_modules(files: Files, modules: Sequence[str], folder: Path) -> Files:
                 files[name] = _IMPORTED.setdefault(folder / name, (folder / name).read_bytes())
                 pending += _imports(files[name], name.split("/")[:-1])
     return files
+
+
+@contextlib.contextmanager
+def importing_afresh(folder: Path) -> Iterator[None]:
+    """What a script imports from its folder is forgotten: the next may have an edited namesake."""
+    search_path, known = list(sys.path), set(sys.modules)
+    try:
+        yield
+    finally:
+        if str(folder) in sys.path and str(folder) not in search_path:
+            sys.path.remove(str(folder))
+        for name in sys.modules.keys() - known:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            stem = folder / name.partition(".")[0]
+            if file and (Path(file).with_suffix("") == stem or stem in Path(file).parents):
+                del sys.modules[name]
+                _IMPORTED.pop(Path(file), None)
 
 
 def read_sources(script: Path) -> Files:

@@ -19,6 +19,7 @@ from refrl.base.signals import StopSignals
 REPORT_SECONDS = 60.0
 GRACE_SECONDS = 10.0  # for the call to return after a signal; and again, for Python to notice it
 POLL_SECONDS = 1.0
+GiveUp = Callable[[str], None] | None
 
 
 def _call_in_progress() -> tuple[FrameType | None, str]:
@@ -28,7 +29,7 @@ def _call_in_progress() -> tuple[FrameType | None, str]:
     return calls[-1] if calls else None, f"{stack[0][0].f_code.co_filename}:{stack[0][1]}"
 
 
-def _watch(wakeups: socket.socket, signals: StopSignals, give_up: Callable[[str], None]) -> None:
+def _watch(wakeups: socket.socket, signals: StopSignals, give_up: GiveUp) -> None:
     watched, since, told, asked, asked_at, pressed = None, 0.0, False, 0, 0.0, False
     while True:
         # Python runs no handler while the main thread is in C, but it does write here.
@@ -46,7 +47,7 @@ def _watch(wakeups: socket.socket, signals: StopSignals, give_up: Callable[[str]
         if not told and (now - since > REPORT_SECONDS or waited > GRACE_SECONDS):
             say(f"Warning: {message}. A signal ends the run; its last checkpoint stands.")
             told = True
-        if waited > 2 * GRACE_SECONDS:
+        if give_up and waited > 2 * GRACE_SECONDS:
             with contextlib.suppress(OSError):
                 give_up(message)
             for worker in multiprocessing.active_children():
@@ -58,8 +59,8 @@ def _watch(wakeups: socket.socket, signals: StopSignals, give_up: Callable[[str]
 
 
 @contextlib.contextmanager
-def watching(signals: StopSignals, give_up: Callable[[str], None]) -> Iterator[None]:
-    """`give_up(cause)` is called just before the process ends without cleaning up."""
+def watching(signals: StopSignals, give_up: GiveUp) -> Iterator[None]:
+    """`give_up(cause)` is called just before the process ends without cleaning up. None: it never does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

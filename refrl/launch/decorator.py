@@ -8,14 +8,19 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -24,9 +29,10 @@ from refrl.base.settings import refuse_huge_yaml
 from refrl.base.sources import read_sources
 from refrl.launch.config_files import PLUGINS
 from refrl.launch.explain import explain
-from refrl.launch.job import Job, Train
+from refrl.launch.job import Choices, Job, Train, describe_launch
 from refrl.launch.messages import exit_status
 from refrl.launch.overrides import asks_for_sweep, quote, rewrite
+from refrl.launch.search import Search
 from refrl.launch.sweep import sweeping
 
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError)
@@ -43,13 +49,16 @@ def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
         script = Path(train.__code__.co_filename).resolve()
         sources = read_sources(script)
 
+        def job() -> Job:
+            return Job(train, script, script.with_name(f"{config_name}.yaml"), Path.cwd(), sources)
+
         @functools.wraps(train)
         def command(arguments: Sequence[str] | None = None) -> None:
-            job = Job(train, script, script.with_name(f"{config_name}.yaml"), Path.cwd(), sources)
             given = list(sys.argv[1:] if arguments is None else arguments)
-            if status := exit_status(lambda: _launch(job, given)):
+            if status := exit_status(lambda: _launch(job(), given)):
                 raise SystemExit(status)
 
+        command.job = job  # type: ignore[attr-defined]
         return command
 
     return decorate
@@ -67,9 +76,46 @@ def _launch_id(script: Path, arguments: list[str]) -> str:
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{suffix}"
 
 
+@contextmanager
+def _configuring(job: Job, arguments: list[str]) -> Iterator[None]:
+    launch_id = _launch_id(job.script, arguments)
+    OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
+    for plugin in (*PLUGINS, Search):
+        Plugins.instance().register(plugin)
+    try:
+        yield
+    except CONFIG_ERRORS as error:
+        raise explain(error, job.config_file) from error
+    except OSError as error:  # Hydra makes the folder before the job begins
+        raise InputError(f"The run cannot start: {error}") from error
+
+
+def compose(job: Job, arguments: list[str]) -> tuple[DictConfig, Path, Choices, list[str]]:
+    """The arguments of `job.run`, without disturbing a Hydra application that calls this."""
+    name, live = job.config_file.stem, Singleton.instances()
+    overrides = [f"hydra.job.name={quote(job.script.stem)}", *rewrite(arguments, name)]
+    kinds = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    theirs = {kind: live.pop(kind) for kind in kinds if kind in live}
+    try:
+        with (
+            _configuring(job, arguments),
+            hydra.initialize_config_dir(str(job.config_file.parent), version_base="1.3"),
+        ):
+            cfg = hydra.compose(name, overrides, return_hydra_config=True)
+            HydraConfig.instance().set_config(cfg)
+            path, launch = Path(cfg.hydra.run.dir).absolute(), describe_launch(cfg.hydra)
+            task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+            path.mkdir(parents=True, exist_ok=True)
+            return DictConfig(OmegaConf.to_container(task, resolve=True)), path, *launch
+    finally:
+        for kind in kinds:
+            Singleton.instances().pop(kind, None)
+        Singleton.instances().update(theirs)
+
+
 def _launch(job: Job, arguments: list[str]) -> None:
-    def task(cfg: DictConfig) -> None:
-        job(cfg)
+    def task(cfg: DictConfig) -> float | None:
+        return job(cfg)
 
     name = job.config_file.stem
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
@@ -77,11 +123,7 @@ def _launch(job: Job, arguments: list[str]) -> None:
     # Hydra wants the overrides in one piece, so other flags and their values go last.
     overrides.sort(key=lambda word: word.startswith("-") or not re.search("=|^~", word))
     argv = [str(job.script), *flags, f"hydra.job.name={quote(job.script.stem)}", *overrides]
-    launch_id = _launch_id(job.script, arguments)
-    OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
     on_slurm = "hydra/launcher=submitit_slurm" in arguments
-    for plugin in PLUGINS:
-        Plugins.instance().register(plugin)
     for flag, folder in itertools.pairwise(arguments):
         if flag in ("--config-dir", "-cd"):  # Hydra reads these past its plugins
             for file in Path(folder).glob("*/*.yaml"):
@@ -90,11 +132,10 @@ def _launch(job: Job, arguments: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises instead of exiting
     given, sys.argv = sys.argv, argv
     try:
-        with sweeping(on_slurm) if asks_for_sweep(arguments) else nullcontext():
+        with (
+            _configuring(job, arguments),
+            sweeping(on_slurm) if asks_for_sweep(arguments) else nullcontext(),
+        ):
             hydra.main(str(job.config_file.parent), name, version_base="1.3")(task)()
-    except CONFIG_ERRORS as error:
-        raise explain(error, job.config_file) from error
-    except OSError as error:  # Hydra makes the folder before the job begins
-        raise InputError(f"The run cannot start: {error}") from error
     finally:
         sys.argv, os.environ["HYDRA_FULL_ERROR"] = given, full_error

@@ -5,7 +5,7 @@ import copy
 import multiprocessing
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from refrl.base.catalog import load_script
-from refrl.base.errors import Diverged, InputError, Interrupted, RunError, no_exit, say
+from refrl.base.errors import Diverged, Finished, InputError, Interrupted, RunError, no_exit, say
 from refrl.base.files import damage_in, is_out_of_memory, is_out_of_space
-from refrl.base.run_folder import RunFolder, is_as_recorded
+from refrl.base.run_folder import BEST_POLICY, RunFolder, is_as_recorded, read_summary
 from refrl.base.settings import budget, key_of, values_in
 from refrl.base.signals import StopSignals
 from refrl.base.sources import Files, read_sources, with_modules
@@ -38,30 +38,54 @@ Choices = dict[str, Any]  # by config group
 
 
 @dataclass
+class Accepted:
+    """A checked config, and its locked folder."""
+
+    cfg: DictConfig
+    folder: RunFolder
+    signals: StopSignals
+    presets: list[str]
+    updates_per_frame: float
+    is_done: bool
+
+
+def describe_launch(hydra: Any) -> tuple[Choices, list[str]]:
+    """The chosen config groups, and the keys that the user set."""
+    choices = {g: c for g, c in hydra.runtime.choices.items() if not g.startswith("hydra/")}
+    return choices, [key_of(override) for override in hydra.overrides.task]
+
+
+@dataclass
 class Job:
     train: Train
     script: Path
     config_file: Path
     working_dir: Path
     sources: Files
+    in_python: bool = False  # whether the process is the user's, and must outlive the run
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A launcher's worker imports the script itself, instead of unpickling its classes."""
         return _reload, (self.train.__name__, self.script, self.config_file, self.working_dir)
 
-    def __call__(self, cfg: DictConfig) -> None:
-        """What Hydra calls, and the only place that reads its globals."""
+    def __call__(self, cfg: DictConfig) -> float | None:
+        """What Hydra calls. Its sweepers are given the score."""
         hydra = HydraConfig.get()
-        choices = {g: c for g, c in hydra.runtime.choices.items() if not g.startswith("hydra/")}
-        overridden = [key_of(override) for override in hydra.overrides.task]
-        if status := self.run(cfg, Path(hydra.runtime.output_dir), choices, overridden):
-            # `SystemExit` would end a whole sweep. Hydra keeps any other error for its end.
-            raise (SystemExit if hydra.mode == RunMode.RUN else messages.Reported)(status)
+        path, summary = Path(hydra.runtime.output_dir), {}
+        status = self.run(cfg, path, *describe_launch(hydra))
+        if status and hydra.mode == RunMode.RUN:
+            raise SystemExit(status)
+        if status != messages.BAD_INPUT:
+            with contextlib.suppress(InputError):  # a run that never started has none
+                summary = read_summary(path)
+        if status:  # `SystemExit` would end a whole sweep. Hydra keeps any other error for its end.
+            raise messages.Reported(status, summary.get("status"))
+        return summary.get("eval_return_mean")
 
     def run(self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]) -> int:
         """The exit status. `overridden` are the keys that the user set."""
         try:
-            self._run(cfg, path, choices, overridden)
+            self.run_or_raise(cfg, path, choices, overridden)
         except (InputError, RunError) as error:
             return messages.report(error)
         except Exception:
@@ -69,7 +93,23 @@ class Job:
             return messages.FAILED
         return 0
 
-    def _run(self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]) -> None:
+    def run_or_raise(
+        self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]
+    ) -> None:
+        with self.accepted(cfg, path, choices, overridden) as accepted:
+            if accepted.is_done:
+                messages.print_result(path, accepted.folder.summary, {})
+            else:
+                self._train(accepted)
+
+    def _train(self, accepted: Accepted) -> None:
+        with self.training(accepted) as (cfg, run):
+            self.train(cfg, run)
+
+    @contextlib.contextmanager
+    def accepted(
+        self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]
+    ) -> Iterator[Accepted]:
         with StopSignals() as signals, RunFolder(path) as folder:
             try:
                 cfg = DictConfig(OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
@@ -81,22 +121,19 @@ class Job:
             presets = describe_presets(cfg, defaults, self.config_file, choices)
             check_values(cfg, defaults, keys.limits)
             mention_slips(cfg, defaults)
+            is_done = False
             if folder.is_new:
                 check_together(cfg)
                 folder.create(cfg, self.script, self._code(cfg), choices)
             else:
                 cfg, presets = self._continue(cfg, folder, overridden, choices), []
                 check_together(cfg)
-                done = folder.summary["status"] == "finished" and folder.summary["step"] >= budget(
-                    cfg
+                is_done = _has_finished(folder.summary, cfg) and not (
+                    asked and _lacks_a_policy(folder)
                 )
-                policy = path / "policy.pt2"
-                export_again = asked and (damage_in(policy) or not is_as_recorded(policy))
-                if done and not export_again:
-                    say("This run has already finished. `refrl eval` scores it again.")
-                    messages.print_result(folder.path, folder.summary, {})
-                    return
-            self._train(cfg, folder, signals, presets, keys.updates_per_frame(cfg))
+            if is_done:
+                say("This run has already finished. `refrl eval` scores it again.")
+            yield Accepted(cfg, folder, signals, presets, keys.updates_per_frame(cfg), is_done)
 
     def _continue(
         self, cfg: DictConfig, folder: RunFolder, overridden: list[str], choices: Choices
@@ -117,35 +154,31 @@ class Job:
             with_modules(self.sources, modules, self.script.parent), modules, Path.cwd()
         )
 
-    def _train(
-        self,
-        given: DictConfig,
-        folder: RunFolder,
-        signals: StopSignals,
-        presets: list[str],
-        updates_per_frame: float,
-    ) -> None:
+    @contextlib.contextmanager
+    def training(self, accepted: Accepted) -> Iterator[tuple[DictConfig, Run]]:
+        given, folder, signals = accepted.cfg, accepted.folder, accepted.signals
         cfg = copy.deepcopy(given)  # the script's copy gains the device and a dataset's task
 
         def on_start() -> None:
             folder.record(given, self._code(given))
             task, path = cfg.env.name or cfg.dataset, messages.short(folder.path)
             say(f"{self.script.stem} on {task}, seed {cfg.seed}, {cfg.device}, in {path}")
-            for line in presets:
+            for line in accepted.presets:
                 say(line)
 
         def give_up(cause: str) -> None:
             folder.update(status="interrupted", error=cause)
-            say(f"Interrupted. To resume: {messages.resume_command(self.script, folder.path)}")
+            say(f"Interrupted. To resume: {self._how_to_resume(folder)}")
 
         OmegaConf.set_struct(cfg, True)
         OmegaConf.set_struct(cfg.env, False)
         session = None
         try:
-            session = Session(cfg, folder, signals, updates_per_frame, on_start)
-            with watching(signals, give_up), no_exit(), session:
-                with signals.interruptible():  # until `run.track`: a dataset may take long to load
-                    self.train(cfg, Run(session))
+            session = Session(cfg, folder, signals, accepted.updates_per_frame, on_start)
+            with watching(signals, None if self.in_python else give_up), no_exit(), session:
+                # Interruptible until `run.track`: a dataset may take long to load.
+                with contextlib.suppress(Finished), signals.interruptible():
+                    yield cfg, Run(session)
                 scores = session.finish()
         except BaseException as error:
             has_started = session is not None and session.has_started
@@ -156,10 +189,16 @@ class Job:
             raise self._record_failure(error, has_started, folder)  # noqa: B904
         messages.print_result(folder.path, folder.summary, scores)
 
+    def _how_to_resume(self, folder: RunFolder) -> str:
+        path = messages.short(folder.path)
+        if self.in_python:
+            return f"repeat the call with folder={path!r}"
+        return messages.train_command(self.script, f"resume={path}")
+
     def _record_failure(
         self, error: BaseException, has_started: bool, folder: RunFolder
     ) -> BaseException:
-        resume = messages.resume_command(self.script, folder.path)
+        resume = self._how_to_resume(folder)
         stopped = isinstance(error, Interrupted | KeyboardInterrupt)
         status, message = "failed", f"{type(error).__name__}: {error}"
         if stopped:
@@ -168,7 +207,7 @@ class Job:
         elif isinstance(error, Diverged):
             status, message = "diverged", str(error)
             kept = "The last good checkpoint and policy are kept."
-            error = RunError(f"The run diverged: {error}. {kept}")
+            error = Diverged(f"The run diverged: {error}. {kept}")
         elif is_out_of_space(error):
             message = f"No space left on the disk of {folder.path}."
             error = RunError(f"{message} The last checkpoint is kept. Free space, then: {resume}")
@@ -184,6 +223,18 @@ class Job:
             elif folder.is_new:
                 folder.discard()
         return error
+
+
+def _has_finished(summary: dict[str, Any], cfg: DictConfig) -> bool:
+    reached, goal = summary.get("stopping_return"), cfg.eval.get("stop_at")
+    has_stopped = reached is not None and goal is not None and reached >= goal
+    return summary["status"] == "finished" and (has_stopped or summary["step"] >= budget(cfg))
+
+
+def _lacks_a_policy(folder: RunFolder) -> bool:
+    has_best = folder.summary.get("best_step") is not None
+    files = [folder.path / name for name in ("policy.pt2", BEST_POLICY)[: 1 + has_best]]
+    return any(damage_in(file) or not is_as_recorded(file) for file in files)
 
 
 def _reload(name: str, script: Path, config_file: Path, working_dir: Path) -> Job:

@@ -15,7 +15,7 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 
 class Reported(Exception):
-    """A job has failed and said why. Its only argument is the exit status."""
+    """A job has failed and said why. Its arguments are the exit status and the run's status."""
 
 
 def report(error: InputError | RunError) -> int:
@@ -52,6 +52,11 @@ def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]
     if summary["eval_return_mean"] is not None:
         mean, std = summary["eval_return_mean"], summary["eval_return_std"]
         print(f"Score: {mean:.1f} +- {std:.1f} over {summary['eval_episodes']} episodes")
+    if summary.get("best_return_mean") is not None and summary["best_step"] != summary["step"]:
+        mean, std = summary["best_return_mean"], summary["best_return_std"]
+        print(
+            f"Best policy, of step {summary['best_step']:,}: {mean:.1f} +- {std:.1f} on new episodes"
+        )
     for name, value in scores.items():
         if name.startswith("held_out/") or name.endswith(("normalized_score", "success_rate")):
             print(f"{name}: {value:.4g}")
@@ -63,10 +68,10 @@ def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]
     sys.stdout.flush()
 
 
-def resume_command(script: Path, folder: Path) -> str:
+def train_command(script: Path, *overrides: str) -> str:
     if script.parent.parent == ALGORITHMS:
-        return shell(*program("refrl"), "train", script.stem, f"resume={short(folder)}")
-    return shell(*program("python"), short(script), f"resume={short(folder)}")
+        return shell(*program("refrl"), "train", script.stem, *overrides)
+    return shell(*program("python"), short(script), *overrides)
 
 
 def short(path: Path | str) -> str:

@@ -11,7 +11,14 @@ from refrl.base.errors import InputError, import_extra
 from refrl.base.settings import key_of, matches
 
 FOLDERS = ("resume", "hydra.run.dir", "hydra.sweep.dir")
-TEXTS = ("init_from", "dataset", "replay_buffer.scratch_dir", "logger.project", "logger.group")
+TEXTS = (
+    "init_from",
+    "dataset",
+    "replay_buffer.scratch_dir",
+    "logger.project",
+    "logger.group",
+    "logger.label",
+)
 LAUNCHERS = {"joblib": "joblib", "submitit_slurm": "slurm", "submitit_local": "slurm", "ray": "ray"}
 NO_CHOICE = "none"  # Hydra takes no null for a group, but an optional group may name no file
 
@@ -54,6 +61,8 @@ def rewrite(arguments: list[str], config_name: str) -> list[str]:
     given = {key_of(argument): argument.partition("=")[2] for argument in rewritten}
     if "hydra/launcher" in given and not is_sweep:
         raise InputError("hydra/launcher applies to sweeps only. Add -m, even for a single job.")
+    if "hydra/sweeper" in given and not is_sweep:
+        raise InputError("hydra/sweeper applies to sweeps only. Add -m.")
     if is_sweep and "hydra.run.dir" in given:
         raise InputError("A sweep's folder is named by hydra.sweep.dir, not hydra.run.dir.")
     if given.get("resume", "null") != "null":
@@ -86,10 +95,17 @@ def _rewrite(override: str, config_name: str, is_sweep: bool) -> str:
             f"hydra_plugins.hydra_{value.partition('_')[0]}_launcher", LAUNCHERS[value], override
         )
         return f"{key}=refrl_{value}"  # the launcher, with values that suit long runs
+    if key == "hydra/sweeper" and value == "optuna":
+        import_extra("optuna", "optuna", override)
+        return f"{key}=refrl_optuna"
     if matches(key, ["env.wrappers", "env.kwargs"]) and not _parses(override):
         value = re.sub(r",?\)", "]", value.replace("(", "["))  # tuples, as in Python
         override = f"{left}={value}"
-    if key == "env.wrappers" and value[:1] not in "[$" and value not in ("null", "None"):
+    if (
+        key in ("env.wrappers", "env.info_keys")
+        and value[:1] not in "[$"
+        and value not in ("null", "None")
+    ):
         return f"{left}={value}" if is_sweep else f"{left}=[{value}]"
     if matches(key, ["env.kwargs"]) and left == key:
         left = f"++{key}"

@@ -16,6 +16,7 @@ from refrl.base.run_folder import FORMAT, read_json
 from refrl.envs.observations import Observations
 from refrl.envs.policy_call import as_fields, extra_inputs
 from refrl.envs.spaces import Spaces
+from refrl.policy.space_json import describe_space
 
 
 class Deployed(nn.Module):
@@ -77,12 +78,15 @@ class PolicyFile:
 
     def save(self, *, retrace: bool = False) -> None:
         """Exporting takes a second, so between the first and the last only weights are renewed."""
-        if self._program is None or retrace:
-            self._program = self._export()
-        with torch.no_grad():
-            for name, value in self._policy.state_dict().items():
-                self._program.state_dict[f"policy.{name}"].copy_(value)
-        with replacing(self._folder / "policy.pt2") as file:
+        if retrace:
+            self._program = None
+        self.write("policy.pt2", self._policy.state_dict())
+
+    def write(self, name: str, weights: dict[str, Tensor]) -> None:
+        self._program = self._program or self._export()
+        for key, value in weights.items():
+            self._program.state_dict[f"policy.{key}"].data.copy_(value)
+        with replacing(self._folder / name) as file:
             torch.export.save(self._program, file)
 
     def _meaning(self) -> dict[str, Any]:
@@ -128,7 +132,8 @@ class PolicyFile:
         else:
             low, high = actions.start, actions.start + actions.counts - 1
         order = "an image" if observations.is_image else "as gymnasium.spaces.flatten gives it"
-        layout = {"space": str(observations.space), "order": order}
+        space = observations.space
+        layout = {"space": str(space), "structure": describe_space(space), "order": order}
         return {
             "format": FORMAT,
             "input": _layout(observation) | layout | self._meaning(),

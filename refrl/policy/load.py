@@ -9,14 +9,12 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import nn
+from torch.export import ExportedProgram
 
 from refrl.base.errors import InputError
 from refrl.base.files import damage_in, raise_unless_damage
-from refrl.base.run_folder import read_json
 
 # torch would unpickle any other constant, and load compiled code.
 PLAIN_DATA = re.compile(r"(weights|sample_inputs)/.*|constants/(tensor_\d+|model[\w.]*)")
@@ -35,25 +33,24 @@ def _only_tensors() -> Iterator[None]:
         os.environ.update(before)
 
 
-def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
-    """A run's exported policy and its description."""
-    path = folder / "policy.pt2"
+def open_program(folder: Path, name: str = "policy.pt2") -> ExportedProgram:
+    path = folder / name
     remedy = f"To export it again from the checkpoint, run its script with resume={folder}"
     if not path.is_file():
-        raise InputError(f"{folder} holds no policy.pt2. {remedy}")
+        raise InputError(f"{folder} holds no {name}. {remedy}")
     if damage := damage_in(path):
         raise InputError(f"{path} is damaged: {damage}. {remedy}")
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
-    for name in names:
-        _, kind, inside = (*name.lower().split("/", 2), "", "")[:3]
+    for member in names:
+        _, kind, inside = (*member.lower().split("/", 2), "", "")[:3]
         if kind == "data" and not PLAIN_DATA.fullmatch(inside):
-            raise InputError(f"{path} holds {name}, which is not a tensor and is not loaded.")
+            raise InputError(f"{path} holds {member}, which is not a tensor and is not loaded.")
     logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs what it then raises
     try:
         with warnings.catch_warnings(), _only_tensors(), path.open("rb") as file:
             warnings.simplefilter("ignore")  # about its own buffers, and formats that it tries
-            module = torch.export.load(file).module()
+            return torch.export.load(file)
     except Exception as error:
         raise_unless_damage(error, path)
         writer = _torch_that_saved(path)
@@ -64,7 +61,6 @@ def load_policy(folder: Path) -> tuple[nn.Module, dict[str, Any]]:
             ) from error
         cause = str(error).partition("\n")[0][:200]
         raise InputError(f"{path} is damaged, or holds more than tensors: {cause}") from error
-    return module, read_json(folder / "policy.json")
 
 
 def _torch_that_saved(path: Path) -> str | None:

@@ -52,6 +52,22 @@ def _restored(value: Any) -> Any:
     return type(value)(map(_restored, value)) if type(value) in (list, tuple) else value
 
 
+class Damaged(InputError):
+    """A checkpoint cannot be read, though an older one may be."""
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        if damage := damage_in(path):
+            raise ValueError(damage)
+        state = torch.load(path, "cpu", weights_only=True, mmap=sys.platform != "win32")
+    except Exception as error:
+        raise_unless_damage(error, path)
+        raise Damaged(f"{path} is damaged ({error!s:.100}).") from error
+    refuse_newer_format(state, path)
+    return _restored(state)
+
+
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "checkpoints"
@@ -76,15 +92,9 @@ class Checkpoints:
         files = self.files()
         for path in reversed(files):
             try:
-                if damage := damage_in(path):
-                    raise ValueError(damage)
-                state = torch.load(path, "cpu", weights_only=True, mmap=sys.platform != "win32")
-            except Exception as error:
-                raise_unless_damage(error, path)
-                say(f"Warning: {path} is damaged ({error!s:.100}). Skipping it.")
-                continue
-            refuse_newer_format(state, path)
-            return _restored(state)
+                return read_checkpoint(path)
+            except Damaged as error:
+                say(f"Warning: {error} Skipping it.")
         if files:
             raise InputError(f"Every checkpoint in {self.folder} is damaged.")
         return None

@@ -9,15 +9,16 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from refrl.accelerate.function import Accelerator
-from refrl.base.errors import say
+from refrl.base.errors import InputError, say
 from refrl.base.global_rng import forked_randomness, seed_globals
+from refrl.base.run_folder import BEST_POLICY
 from refrl.base.seeds import derive_seed, final_evaluation_seed
 from refrl.base.settings import budget
 from refrl.datasets.densify import densify_in_place
 from refrl.envs.env import Env
 from refrl.envs.policy_call import Policy, as_fields, extra_inputs
 from refrl.policy.export import Deployed
-from refrl.policy.load import load_policy
+from refrl.policy.load import open_program
 from refrl.policy.player import Player, episode_metrics
 from refrl.policy.video import render
 
@@ -40,6 +41,10 @@ class Evaluation:
         self._folder, self._device = folder, torch.device(cfg.device)
         self.final_seed, self._player = final_evaluation_seed(cfg.seed), None
         self._act: Policy = Deployed(policy, env.spaces, self._device)
+        if cfg.eval.get("stop_at") is not None and not (
+            env.name and cfg.eval.episodes and cfg.eval.interval
+        ):
+            raise InputError("eval.stop_at needs a simulator, eval.episodes and eval.interval.")
         if env.name is None:
             say("There is no simulator. The held_out/ metrics are errors on the data, not scores.")
         elif cfg.eval.episodes:
@@ -75,7 +80,12 @@ class Evaluation:
         if self._player is None:
             return self.interim(0)
         self._player.device = torch.device("cpu")
-        return self._score(load_policy(self._folder)[0], self.final_seed, "final")
+        return self._score(open_program(self._folder).module(), self.final_seed, "final")
+
+    def best(self) -> tuple[int, dict[str, float]]:
+        """The episodes that chose the best policy flatter it, so it plays others."""
+        seed = derive_seed(self._cfg.seed, "best evaluation")
+        return seed, self._score(open_program(self._folder, BEST_POLICY).module(), seed, "best")
 
     def _score(self, policy: Policy, seed: int, label: str) -> dict[str, float]:
         dataset, settings = self._env.dataset, self._cfg.eval

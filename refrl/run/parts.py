@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -31,21 +32,34 @@ def _shapes(weights: dict[str, Tensor]) -> str:
 
 class Parts:
     def __init__(self) -> None:
-        self.parts: dict[str, Any] = {}
-        self._stepped: set[Optimizer] = set()
-        self._hook = register_optimizer_step_post_hook(lambda each, *_: self._stepped.add(each))
+        self._given: dict[str, Any] = {}
+        self._stepped: set[Optimizer] = set()  # that were not tracked when they did
+        self._tracked: WeakSet[Optimizer] = WeakSet()
+        self._hook = register_optimizer_step_post_hook(lambda each, *_: self._note_step(each))
+
+    def _note_step(self, optimizer: Optimizer) -> None:
+        if optimizer not in self._tracked and optimizer not in self._stepped:
+            is_part = any(part is optimizer for part in self.parts.values())
+            (self._tracked if is_part else self._stepped).add(optimizer)
 
     def add(self, parts: dict[str, Any]) -> None:
-        """A module brings along the optimisers among its attributes."""
         for name, part in parts.items():
             if not isinstance(part, Tensor) and not hasattr(part, "load_state_dict"):
                 raise RunError(
                     f"run.track({name}=...) needs a tensor, or a part with a state_dict."
                 )
-            self.parts[name] = part
-            if isinstance(part, nn.Module):
-                self.parts.update(_optimizers_in(name, part))
+            self._given[name] = part
         self._place_optimizers()
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """A module brings along the optimisers among its attributes, which a reset may replace."""
+        parts: dict[str, Any] = {}
+        for name, part in self._given.items():
+            parts[name] = part
+            if isinstance(part, nn.Module):
+                parts.update(_optimizers_in(name, part))
+        return parts
 
     def _place_optimizers(self) -> None:
         for part in self.parts.values():
@@ -66,7 +80,7 @@ class Parts:
 
     def check_complete(self) -> None:
         known = set(map(id, [*self._weights().values(), *self.parts.values()]))
-        for optimizer in self._stepped:
+        for optimizer in [*self._stepped, *(each for each in self._tracked if id(each) in known)]:
             kind = type(optimizer).__name__
             if lost := [list(p.shape) for p in parameters_of(optimizer) if id(p) not in known]:
                 raise RunError(

@@ -48,7 +48,10 @@ class Run:
         self._session.start(env, policy, diagnose, parts)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
-        """Numbers or tensors, averaged into the next row. A non-finite loss ends the run."""
+        """Numbers or tensors, averaged into the next row. A non-finite loss ends the run.
+
+        A tensor named `histogram/...` or `image/...` also goes whole to wandb or TensorBoard.
+        """
         self._session.log.averages.add(metrics, self._session.step)
 
     def log_update(self, metrics: Mapping[str, Any]) -> None:

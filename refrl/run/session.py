@@ -13,15 +13,16 @@ from torch import nn
 
 from refrl.accelerate.choice import choose_products, should_compile
 from refrl.accelerate.function import Accelerator
-from refrl.base.errors import InputError, Interrupted, RunError, say
+from refrl.base.errors import Finished, InputError, Interrupted, RunError, say
 from refrl.base.global_rng import restore_rng, rng_state, seed_globals
 from refrl.base.machine import hardware_name, keep_freed_memory, select_device
-from refrl.base.run_folder import RunFolder
+from refrl.base.run_folder import BEST_POLICY, RunFolder
 from refrl.base.settings import budget
 from refrl.base.signals import StopSignals
 from refrl.envs.collector import episodes_in
 from refrl.envs.env import Env
 from refrl.policy.export import PolicyFile
+from refrl.run.best import Best
 from refrl.run.checkpoint import Checkpoints
 from refrl.run.evaluation import Diagnose, Evaluation
 from refrl.run.log.log import Log
@@ -47,6 +48,7 @@ class Session:
         self._intervals = {name: cfg[name].interval for name in ("eval", "logger", "checkpoint")}
         self._done_at = dict.fromkeys(self._intervals, 0)
         self._checkpoints, self.has_started = Checkpoints(folder.path), False
+        self._stopping_return: float | None = None
         self._resumed = self._checkpoints.load()
         if self._resumed is None and folder.summary["step"]:
             raise InputError(f"{self._checkpoints.folder} is empty, so the run cannot go on.")
@@ -93,6 +95,7 @@ class Session:
         self._evaluation = Evaluation(cfg, env, policy, diagnose, path, self.accelerator)
         self._cleanup.callback(self._evaluation.close)
         self._policy_file = PolicyFile(policy, env.spaces, env.settings, path)
+        self._policy, self._best = policy, Best(policy, self._policy_file, self.folder, cfg.eval)
         seed_globals(cfg.seed, "training")
         resumed, self._resumed = self._resumed, None
         if resumed:
@@ -103,8 +106,11 @@ class Session:
 
         self._on_start()
         self.has_started = True
+        if resumed:
+            self._best.load_state_dict(resumed.get("best"))
         data = float(env.dataset.episode_returns.mean()) if env.dataset else None
         hardware = hardware_name(self.device)
+        self.folder.summary.pop("stopping_return", None)
         self._report("running", {}, env=env.name, dataset_return=data, hardware=hardware)
         self.log.open(self.step, self.frames, self.updates)
         if not resumed:
@@ -131,14 +137,27 @@ class Session:
         row = self.log.training_row(self.frames, self.updates)
         with self._signals.interruptible():
             scores = self._evaluation.final()
+            extras = self._score_best(scores) if "eval/return" in scores else {}
+        if self._stopping_return is not None:
+            extras["stopping_return"] = self._stopping_return
         row |= scores
         self.log.write(self.step, row)
         scores |= {name: row[name] for name in row.keys() & {"eval/success_rate"}}
         episodes = self.cfg.eval.episodes if "eval/return" in scores else 0
         seed = self._evaluation.final_seed
-        digests = self.folder.digests("config.yaml", "policy.pt2")
-        self._report("finished", scores, eval_episodes=episodes, eval_seed=seed, sha256=digests)
+        digests = self.folder.digests("config.yaml", "policy.pt2", BEST_POLICY)
+        self._report(
+            "finished", scores, eval_episodes=episodes, eval_seed=seed, sha256=digests, **extras
+        )
         return scores
+
+    def _score_best(self, final: dict[str, float]) -> dict[str, Any]:
+        """The last policy competes too. If it is alone, its episodes have chosen nothing."""
+        is_alone = self._best.step is None
+        self._best.offer(self.step, final["eval/return"])
+        seed, best = (self._evaluation.final_seed, final) if is_alone else self._evaluation.best()
+        mean, std = best["eval/return"], best["eval/return_std"]
+        return {"best_return_mean": mean, "best_return_std": std, "best_seed": seed}
 
     def _is_due(self, name: str) -> bool:
         interval = self._intervals[name]
@@ -168,12 +187,23 @@ class Session:
         except Interrupted:  # the evaluation is still due after the resume
             self._save()
             raise
+        if (score := scores.get("eval/return")) is not None:
+            self._best.offer(self.step, score)
+            if (goal := self.cfg.eval.get("stop_at")) is not None and score >= goal:
+                say(f"An evaluation reached {score:.1f} at step {self.step:,} (eval.stop_at).")
+                self._stopping_return = score
+                raise Finished  # the evaluation stays due, for a resume with a higher goal
         self._done_at["eval"] = self.step
         return scores
 
     def _save(self, *, last: bool = False) -> None:
         self._parts.check_finite(self.step)
         self._parts.check_complete()
+        if not self._parts.covers(self._policy):
+            raise RunError(
+                "The policy given to run.track() has been replaced in the agent, so the old one "
+                "would be scored and saved. Reset its weights in place."
+            )
         self._done_at["checkpoint"], self._signals.save = self.step, False
         accelerator, products = self.accelerator, self.accelerator.products
         choices = {"compile": accelerator.compile, "onednn": products.onednn, "own": products.own}
@@ -183,6 +213,8 @@ class Session:
             "accelerator": choices,
             "journal": self.log.state_dict(),
             "parts": self._parts.state_dict(),
+            "policy": self._policy.state_dict(),
+            "best": self._best.state_dict(),
             "randomness": rng_state(),
         }
         self._checkpoints.save(self.step, state, self.cfg.checkpoint.keep)

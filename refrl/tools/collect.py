@@ -19,13 +19,19 @@ from refrl.tools.open_run import open_player
 
 
 def collect(
-    folder: Path, overrides: list[str], frames: int, dataset_id: str, noise: float, seed: int
+    run: Path,
+    best: bool,
+    overrides: list[str],
+    frames: int,
+    dataset_id: str,
+    noise: float,
+    seed: int,
 ) -> None:
     import_extra("minari", "datasets", "refrl collect")
     from refrl.datasets.minari_writer import Episode, check_new_id, write_dataset
 
     check_new_id(dataset_id)
-    policy, player, cfg = open_player(folder, overrides, render=False)
+    policy, player, cfg = open_player(run, best, overrides, render=False)
     disturb = _noise(player, noise, seed)
     scores: list[float] = []
     seed_globals(seed, "collect")

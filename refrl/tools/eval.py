@@ -4,22 +4,28 @@ import json
 from contextlib import closing
 from pathlib import Path
 
-from refrl.base.seeds import final_evaluation_seed
+from refrl.base.run_folder import read_summary
+from refrl.base.seeds import derive_seed, final_evaluation_seed
 from refrl.policy.player import episode_metrics
 from refrl.tools.open_run import open_player
+from refrl.tools.stored import run_folder_of
 
 
 def evaluate(
-    folder: Path,
+    path: Path,
+    best: bool,
     overrides: list[str],
     episodes: int | None,
     seed: int | None,
     video: Path | None,
     as_json: bool,
 ) -> None:
-    policy, player, cfg = open_player(folder, overrides, render=video is not None)
+    policy, player, cfg = open_player(path, best, overrides, render=video is not None)
+    folder = run_folder_of(path)
     if seed is None:
         seed = final_evaluation_seed(cfg.seed)
+        if best:
+            seed = read_summary(folder).get("best_seed", derive_seed(cfg.seed, "best evaluation"))
     with closing(player):
         played = player.evaluate(
             policy, episodes or cfg.eval.episodes or 10, seed, cfg.eval.epsilon, video

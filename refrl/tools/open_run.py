@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from refrl.base.errors import InputError, nearest, say
-from refrl.base.run_folder import code_versions, is_as_recorded, read_config, read_summary
+from refrl.base.run_folder import code_versions, read_config, read_summary
 from refrl.base.settings import key_of, matches
 from refrl.base.sources import digest, with_modules
 from refrl.envs.build import plain
@@ -19,8 +19,8 @@ from refrl.envs.wrappers import named_modules
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
 from refrl.policy.export import parts_of, shapes_of
-from refrl.policy.load import load_policy
 from refrl.policy.player import Player
+from refrl.tools.stored import open_stored, run_folder_of
 
 CHANGEABLE = (
     "env.name", "env.kwargs", "env.library", "env.wrappers", "env.max_episode_steps",
@@ -28,14 +28,18 @@ CHANGEABLE = (
 )  # fmt: skip
 
 
-def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, Player, DictConfig]:
+def open_player(
+    path: Path, best: bool, overrides: list[str], render: bool
+) -> tuple[Any, Player, DictConfig]:
+    folder = run_folder_of(path)
     seed = read_summary(folder)["seed"]
     for override in overrides:
         if "=" not in override or not matches(key_of(override), CHANGEABLE):
             hint = nearest(key_of(override), CHANGEABLE)
             raise InputError(f"{override}: only {', '.join(CHANGEABLE)} can be set here.{hint}")
     torch.set_num_threads(1)
-    policy, description = load_policy(folder)
+    program, description = open_stored(path, best)
+    policy = program.module()
     cfg = DictConfig({"env": description["env"], "eval": read_config(folder).eval, "seed": seed})
     try:
         cfg.merge_with(OmegaConf.from_dotlist([override.lstrip("+") for override in overrides]))
@@ -66,10 +70,6 @@ def open_player(folder: Path, overrides: list[str], render: bool) -> tuple[Any, 
 
 
 def _mention_changes(folder: Path, env: DictConfig) -> None:
-    if not is_as_recorded(folder / "policy.pt2"):
-        say(
-            f"Warning: policy.pt2 is not the one that this run exported. resume={folder} renews it."
-        )
     for ran in code_versions(read_summary(folder))[-1:]:
         for name, source in with_modules({}, named_modules(env), Path.cwd()).items():
             if name in ran and ran[name] != digest(source):

@@ -15,6 +15,7 @@ class Adam(torch.optim.Adam):
 
     def __init__(self, params: Iterable[Any], lr: float, **options: Any) -> None:
         super().__init__(params, lr=torch.tensor(float(lr)), fused=True, **options)
+        move_to_parameters(self)
 
 
 class RMSprop(torch.optim.Optimizer):
@@ -31,10 +32,8 @@ class RMSprop(torch.optim.Optimizer):
     ) -> None:
         options = {"lr": torch.tensor(float(lr)), "decay": decay, "eps": eps, "centered": centered}
         super().__init__(params, options)
-        for param in parameters_of(self):  # now, because capture cannot undo a birth at non-zero
-            self.state[param]["square"] = torch.full_like(param, initial_square)
-            if centered:
-                self.state[param]["mean"] = torch.zeros_like(param)
+        self.initial_square = initial_square
+        move_to_parameters(self)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -42,6 +41,10 @@ class RMSprop(torch.optim.Optimizer):
             rate = 1 - group["decay"]
             for param in (param for param in group["params"] if param.grad is not None):
                 state, grad = self.state[param], param.grad
+                if not state:  # at the first step, and after a reset
+                    state["square"] = torch.full_like(param, self.initial_square)
+                    if group["centered"]:
+                        state["mean"] = torch.zeros_like(param)
                 variance = state["square"].lerp_(grad * grad, rate)
                 if group["centered"]:
                     variance = (variance - state["mean"].lerp_(grad, rate).square()).clamp(min=0)
@@ -53,25 +56,29 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 def move_to_parameters(optimizer: torch.optim.Optimizer) -> None:
-    """`module.to(device)` leaves behind the tensors of an optimiser that was built earlier."""
+    """`module.to(device)` leaves behind the learning rate of an optimiser built earlier."""
     for group in optimizer.param_groups:
         if isinstance(group.get("lr"), Tensor):
             group["lr"] = group["lr"].to(group["params"][0].device)
-    if isinstance(optimizer, RMSprop):
-        for param, state in optimizer.state.items():
-            state.update({name: value.to(param.device) for name, value in state.items()})
 
 
 def descend(
     optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
-) -> None:
-    """One step down `loss`. Gradients are computed for this optimiser's parameters only."""
+) -> Tensor:
+    """One step down `loss`, for this optimiser's parameters only. Returns the unclipped norm."""
     params = [param for param in parameters_of(optimizer) if param.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=params)
+    grads = [
+        p.grad.coalesce().values() if p.grad.is_sparse else p.grad
+        for p in params
+        if p.grad is not None
+    ]
+    norm = nn.utils.get_total_norm(grads)
     if max_grad_norm is not None:
-        nn.utils.clip_grad_norm_(params, max_grad_norm)
+        nn.utils.clip_grads_with_norm_(params, max_grad_norm, norm)
     optimizer.step()
+    return norm
 
 
 def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:

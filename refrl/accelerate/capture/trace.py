@@ -16,6 +16,7 @@ from refrl.accelerate.capture.dry_run import HOST_READ, NoHostReads, dry_run
 from refrl.accelerate.capture.layout import Layout, NotCapturable, builder, flatten
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.watch import Place, Watch
+from refrl.utils.optim import RMSprop
 
 Function = Callable[..., Any]
 Rules = dict[Any, Function]  # operations to record as others
@@ -152,6 +153,8 @@ def _refuse_state_born_nonzero(before: Watch, after: Watch) -> None:
     """The undo log returns moments born zero to zero; any other birth would count twice."""
     known = set(map(id, before.tensors))
     for optimizer in after.optimizers:
+        if type(optimizer) is RMSprop:  # it fills its moments first, and then steps as always
+            continue
         for state in optimizer.state.values():
             for name, value in state.items():
                 if isinstance(value, Tensor) and id(value) not in known and value.any():

@@ -76,6 +76,7 @@ class Watch:
         self._entries: list[tuple[Place, dict[str, Any], str, Any]] = []
         self._values: list[Value] = []  # compared before every call
         self._traced_values: list[Value] = []  # matter only if the function itself changes them
+        self._moments: list[Any] = []
         self._seen: dict[int, Any] = {}
         self._pending: deque[tuple[Any, Place]] = deque([(function, Place("", False))])
         while self._pending:  # breadth first, so that everything gets its shortest name
@@ -99,6 +100,10 @@ class Watch:
         self._contents = self._read_contents()
         self._parameters = [t for t in self.tensors if isinstance(t, torch.nn.Parameter)]
         self._trainable = list(map(_requires_grad, self._parameters))
+
+    def has_moments_of(self, other: "Watch") -> bool:
+        """Whether both saw the same optimisers, with the very same tensors for their state."""
+        return list(map(id, self._moments)) == list(map(id, other._moments))
 
     def _read_contents(self) -> list[Any]:
         return [*chain.from_iterable(self._sequences), *map(getitem, self._mappings, self._keys)]
@@ -208,8 +213,12 @@ class Watch:
             return
         if isinstance(thing, torch.optim.Optimizer):
             self.optimizers.append(thing)
-            if self._are_unused([m for state in thing.state.values() for m in state.values()]):
+            moments = [moment for state in thing.state.values() for moment in state.values()]
+            self._moments += [thing, thing.state]
+            if self._are_unused(moments):
                 self._seen[id(thing.state)] = thing.state
+            else:
+                self._moments += moments
         is_layer = isinstance(thing, torch.nn.Module) and _package(kind) in TORCH_FAMILY
         if is_layer and self._are_unused(list(thing.parameters())):
             return

@@ -4,12 +4,18 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from refrl.base.errors import Diverged
 
 MAX_PENDING = 100_000  # calls; each holds 512 bytes of the GPU
+MEDIA = ("histogram/", "image/")
+
+
+def _copy_of(value: Any) -> Tensor:
+    return value.detach().clone() if isinstance(value, Tensor) else torch.tensor(np.array(value))
 
 
 class Averages:
@@ -17,11 +23,14 @@ class Averages:
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}
+        self.media: dict[str, Tensor] = {}  # the last of each histogram and image
         self._pending: list[tuple[list[str], Tensor, int]] = []
 
     def add(self, metrics: Mapping[str, Any], step: int) -> None:
         away = {}
         for name, value in metrics.items():
+            if name.startswith(MEDIA):
+                value = self.media[name] = _copy_of(value)
             if isinstance(value, Tensor):
                 if value.ndim:
                     value = value.float().mean()

@@ -10,7 +10,7 @@ from refrl.base.run_folder import RunFolder
 from refrl.base.settings import budget
 from refrl.envs.interface import Episode
 from refrl.run.log.averages import Averages
-from refrl.run.log.backends import TensorBoard, Wandb
+from refrl.run.log.backends import TensorBoard, Wandb, split_media
 from refrl.run.log.csv_file import MetricsFile
 from refrl.run.log.progress import Progress
 
@@ -71,8 +71,9 @@ class Log:
         if "step" in row:
             row["script/step"] = row.pop("step")
         self._file.append(step, row)
+        media, self.averages.media = self.averages.media, {}
         if self._backend:
-            self._backend.log(row, step)
+            self._backend.log(row, step, *split_media(media))
         if self._progress and "eval/return" in row:
             self._progress.show_return("eval", row["eval/return"])
 

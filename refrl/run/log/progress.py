@@ -14,7 +14,7 @@ class Progress:
         self._total, self._step, self._time = total, step, time.monotonic()
         self._returns: dict[str, float] = {}
         self._bar = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:  # a notebook redraws a line too
             layout = LAYOUT.replace("{bar}", "|{bar}|")
             self._bar = tqdm(
                 total=total, initial=step, unit=" steps", unit_scale=True, bar_format=layout,
