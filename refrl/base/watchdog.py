@@ -60,7 +60,7 @@ def _watch(wakeups: socket.socket, signals: StopSignals, give_up: GiveUp) -> Non
 
 @contextlib.contextmanager
 def watching(signals: StopSignals, give_up: GiveUp) -> Iterator[None]:
-    """`give_up(cause)` is called just before the process ends without cleaning up. None: it never does."""
+    """`give_up(cause)` is called just before the process ends abruptly, which None forbids."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

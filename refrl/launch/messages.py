@@ -55,7 +55,7 @@ def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]
     if summary.get("best_return_mean") is not None and summary["best_step"] != summary["step"]:
         mean, std = summary["best_return_mean"], summary["best_return_std"]
         print(
-            f"Best policy, of step {summary['best_step']:,}: {mean:.1f} +- {std:.1f} on new episodes"
+            f"Best policy, of step {summary['best_step']:,}: {mean:.1f} +- {std:.1f}, played anew"
         )
     for name, value in scores.items():
         if name.startswith("held_out/") or name.endswith(("normalized_score", "success_rate")):

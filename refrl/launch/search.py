@@ -116,8 +116,7 @@ def _announce(results: list[dict[str, Any]], fixed: list[str]) -> None:
     if not (scored := [result for result in results if result["score"] is not None]):
         raise RunError(f"All {len(results)} trials diverged.")
     best, diverged = max(scored, key=lambda result: result["score"]), len(results) - len(scored)
-    print(
-        f"Best of {len(results)} trials ({diverged} diverged): trial {best['trial']}, which scored {best['score']:.1f}"
-    )
+    print(f"Of {len(results)} trials, {diverged} diverged.", end=" ")
+    print(f"The best, trial {best['trial']}, scored {best['score']:.1f}:")
     print(f"  {messages.train_command(Path(sys.argv[0]), *fixed, *best['settings'])}")
     print("The best of many scores is partly luck. Confirm it on new seeds.")
