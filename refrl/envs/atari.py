@@ -21,6 +21,8 @@ def _native(settings: Settings, num_envs: int, threads: int) -> Any:
     games = {key: spec for key, spec in gymnasium.registry.items() if "game" in spec.kwargs}
     if name not in games:
         raise InputError(f"env.name={name} is not an Atari game.{nearest(name, games)}")
+    if settings.get("info_keys"):
+        raise InputError("env.info_keys: the native Atari environment passes on no info.")
     if settings["wrappers"]:
         raise InputError("env.wrappers do not apply to Atari, which steps in C++. See env.kwargs.")
     kwargs = {"frameskip": FRAME_SKIP, "num_threads": threads, **settings["kwargs"]}

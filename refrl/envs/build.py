@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from refrl.base.errors import InputError, import_extra, nearest, say
 from refrl.envs.checks import FirstEpisode, layers
+from refrl.envs.info import info_keys
 from refrl.envs.interface import Settings, blaming
 from refrl.envs.observations import Observations
 from refrl.envs.spaces import Actions, Spaces
@@ -104,7 +105,7 @@ def _from_factory(factory: Callable[..., Any], kwargs: dict[str, Any], name: str
     if not isinstance(env, gymnasium.Env):
         from refrl.envs.torchrl_adapter import EnvBase, FromTorchRL
 
-        env = FromTorchRL(env) if isinstance(env, EnvBase) else env
+        env = FromTorchRL(env, info_keys(settings)) if isinstance(env, EnvBase) else env
     if not isinstance(env, gymnasium.Env):
         raise InputError(
             f"env.name={name} is neither a gymnasium.Env nor a TorchRL EnvBase. {FROM_OLD_GYM}"

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,13 +16,15 @@ from refrl.base.seeds import make_generator
 from refrl.base.transfer import Fields, fetch, send
 from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
+from refrl.envs.info import info_keys
 from refrl.envs.interface import Episode
 from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
 LARGEST_CODE, FRAMES_TO_JUDGE = 31, 200
-# Where an episode ends: its raw return, its length, its success, and whether it has one.
+# Where an episode ends: its raw return, its length, its success, whether it has one, and the
+# sums of env.info_keys.
 EPISODE_TOTALS = "episode_totals"
 
 
@@ -45,7 +47,8 @@ class Collector:
         self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
         self._random_frames = cfg.collector.get("init_random_frames", 0)
         self._generator = make_generator(cfg.seed, "random actions")
-        self._started = False
+        self._started, self._info_keys = False, info_keys(env.settings)
+        env.collectors.append(self)
 
         observations, actions, count = env.spaces.observations, env.spaces.actions, env.num_envs
         self._observation: np.ndarray = np.zeros((count, *observations.shape), observations.dtype)
@@ -107,7 +110,8 @@ class Collector:
         observation = np.empty(shape + current.shape[1:], current.dtype)
         successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
         is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
-        totals = np.zeros((*shape, 4), self._totals_dtype)
+        totals = np.zeros((*shape, 4 + len(self._info_keys)), self._totals_dtype)
+        info = np.empty((len(self._info_keys), *shape, 1), np.float32)
         chosen: dict[Any, np.ndarray] = {}
         act, any_starting = self._bind_policy(), True
 
@@ -133,18 +137,28 @@ class Collector:
                     raise Diverged(f"the {culprit} is not finite at frame {self.frames}")
                 current[i] = successor[i, t] = step.observation
                 reward[i, t, 0] = step.reward
+                if step.info:
+                    info[:, i, t, 0] = step.info
                 if step.restart is not None:
                     terminated[i, t], truncated[i, t] = step.terminated, step.truncated
                     any_starting = True
                     self._begin_episode(i, step.restart)
                     if step.episode:
-                        score, steps, success = step.episode
-                        totals[i, t] = score, steps, success or 0, success is not None
+                        score, steps, success, sums = step.episode
+                        totals[i, t] = (
+                            score,
+                            steps,
+                            success or 0,
+                            success is not None,
+                            *sums.values(),
+                        )
 
         outcome = {"observation": successor, "reward": reward, "done": terminated | truncated}
         outcome |= {"terminated": terminated, "truncated": truncated}
         chosen |= {"observation": observation, "is_init": is_init, EPISODE_TOTALS: totals}
         chosen |= {("next", key): value for key, value in outcome.items()}
+        for index, key in enumerate(self._info_keys):
+            chosen["next", "info", key] = info[index]
         return nest(_tensors(chosen), shape)
 
     def _begin_episode(self, index: int, observation: np.ndarray) -> None:
@@ -181,14 +195,17 @@ class Collector:
             )
 
 
-def episodes_in(steps: TensorDict) -> list[Episode]:
+def episodes_in(steps: TensorDict, keys: Sequence[str] = ()) -> list[Episode]:
     """Those that end in a collected batch."""
     if (found := steps.get(EPISODE_TOTALS, None)) is None:
         warnings.warn(f"A batch without {EPISODE_TOTALS} logs no train/return.", stacklevel=4)
         return []
-    totals = fetch({0: found})[0].numpy().reshape(-1, 4)
+    totals = fetch({0: found})[0].numpy().reshape(-1, found.shape[-1])
     ended = totals[totals[:, 1] > 0].tolist() if np.count_nonzero(totals) else []
-    return [Episode(score, int(steps), won if told else None) for score, steps, won, told in ended]
+    return [
+        Episode(score, int(steps), won if told else None, dict(zip(keys, sums, strict=False)))
+        for score, steps, won, told, *sums in ended
+    ]
 
 
 def make_collector(env: Env, policy: Policy, cfg: DictConfig) -> Collector:

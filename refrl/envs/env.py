@@ -1,5 +1,7 @@
 """The task as a training script sees it."""
 
+from typing import Any
+
 import torch
 from omegaconf import DictConfig
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
@@ -31,6 +33,8 @@ class Env:
         if self.settings["restore"] == "auto":  # any other environment may be real hardware
             self.settings["restore"] = self.name in task_presets().values()
         self.simulators: Simulators | None = None
+        self.collectors: list[Any] = []  # by their frames, replay tells new rows from added ones
+        self.buffer_names: list[str] = []
         self.spaces: Spaces
         if cfg.get("collector", {}).get("total_frames"):
             self.simulators = self._start(cfg.seed, cfg.threads)

@@ -16,6 +16,7 @@ class Episode(NamedTuple):
     score: float
     length: int
     success: float | None = None
+    info: Mapping[str, float] = {}  # the sums of env.info_keys
 
 
 class Step(NamedTuple):
@@ -25,6 +26,7 @@ class Step(NamedTuple):
     truncated: bool
     restart: np.ndarray | None = None  # the next episode's first observation
     episode: Episode | None = None
+    info: Sequence[float] = ()
 
 
 class Simulators(Protocol):

@@ -7,6 +7,7 @@ import numpy as np
 
 from refrl.base.seeds import derive_seed
 from refrl.envs.build import build_single, spaces_of
+from refrl.envs.info import InfoReader
 from refrl.envs.interface import Episode, Settings, Step, as_number, success_in
 
 MAX_REPLAYED_STEPS = 100_000  # an episode that never ends must not fill the memory with actions
@@ -21,11 +22,14 @@ class Simulator:
         self._observations = self.spaces.observations
         self._replayable = MAX_REPLAYED_STEPS if settings["restore"] else 0
         self._seed, self._index, self._episode = seed, index, -1
+        self._info = InfoReader(settings, checks=index == 0)
 
     def reset(self) -> np.ndarray:
         self._episode += 1
         self._score, self._length, self._actions = 0.0, 0, bytearray()
         self._success: float | None = None
+        self._sums = dict.fromkeys(self._info.keys, 0.0)
+        self._info.checks &= self._episode == 0
         raw, _ = self._env.reset(seed=derive_seed(self._seed, "env", self._index, self._episode))
         self._observation = self._observations.begin(self._observations.encode(raw))
         return self._observation
@@ -41,10 +45,16 @@ class Simulator:
         self._length += 1
         if info:
             self._success = success_in(info, self._success)
+        signals: Sequence[float] = ()
+        if self._sums:
+            signals = self._info.read(info or {}, terminated or truncated)
+            for key, value in zip(self._sums, signals, strict=True):
+                self._sums[key] += value
         if not (terminated or truncated):
-            return Step(observation, reward, False, False)
-        episode = Episode(self._score, self._length, self._success)
-        return Step(observation, reward, bool(terminated), bool(truncated), self.reset(), episode)
+            return Step(observation, reward, False, False, None, None, signals)
+        episode = Episode(self._score, self._length, self._success, self._sums)
+        ends = bool(terminated), bool(truncated)
+        return Step(observation, reward, *ends, self.reset(), episode, signals)
 
     def state_dict(self) -> dict[str, Any]:
         return {

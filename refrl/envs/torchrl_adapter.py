@@ -1,6 +1,6 @@
 """A user's TorchRL `EnvBase` as a Gymnasium environment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
@@ -61,7 +61,7 @@ def _read(value: Any, spec: Any, space: spaces.Space) -> Any:
 
 
 class FromTorchRL(gymnasium.Env):
-    def __init__(self, env: EnvBase) -> None:
+    def __init__(self, env: EnvBase, info_keys: Sequence[str] = ()) -> None:
         if env.batch_size or len(env.action_keys) != 1:
             raise InputError(
                 "env.name: a TorchRL environment must have an empty batch size and one action "
@@ -71,7 +71,8 @@ class FromTorchRL(gymnasium.Env):
             if isinstance(part, VecNorm | VecNormV2) and not getattr(part, "frozen", False):
                 raise learned_statistics(type(part).__name__)
         self._env, self._random_state = env, torch.get_rng_state()
-        self._fields = cast(spaces.Dict, _space(env.observation_spec))
+        self._info_keys = ("is_success", "success", *info_keys)
+        self._fields = cast(spaces.Dict, _space(env.observation_spec.exclude(*info_keys)))
         self._only = next(iter(self._fields)) if len(self._fields) == 1 else None
         self.observation_space = self._fields[self._only] if self._only else self._fields
         self.action_space = _space(env.action_spec)
@@ -106,7 +107,7 @@ class FromTorchRL(gymnasium.Env):
         result, self._state = stepped["next"], step_mdp(stepped)
         terminated = bool(result["terminated"])
         truncated = bool(result.get("truncated", False)) or (result["done"] and not terminated)
-        info = {key: result[key] for key in ("is_success", "success") if key in result}
+        info = {key: result[key] for key in self._info_keys if key in result}
         reward = as_number(result[self._env.reward_key])
         return self._observe(), reward, terminated, bool(truncated), info
 

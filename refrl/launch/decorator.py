@@ -92,7 +92,7 @@ def _configuring(job: Job, arguments: list[str]) -> Iterator[None]:
 
 def compose(job: Job, arguments: list[str]) -> tuple[DictConfig, Path, Choices, list[str]]:
     """The arguments of `job.run`, without disturbing a Hydra application that calls this."""
-    name, live = job.config_file.stem, Singleton.instances()
+    name, live = job.config_file.stem, Singleton._instances
     overrides = [f"hydra.job.name={quote(job.script.stem)}", *rewrite(arguments, name)]
     kinds = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
     theirs = {kind: live.pop(kind) for kind in kinds if kind in live}
@@ -109,8 +109,8 @@ def compose(job: Job, arguments: list[str]) -> tuple[DictConfig, Path, Choices, 
             return DictConfig(OmegaConf.to_container(task, resolve=True)), path, *launch
     finally:
         for kind in kinds:
-            Singleton.instances().pop(kind, None)
-        Singleton.instances().update(theirs)
+            live.pop(kind, None)
+        live.update(theirs)
 
 
 def _launch(job: Job, arguments: list[str]) -> None:

@@ -13,6 +13,7 @@ from refrl.base.errors import Diverged, say
 from refrl.base.global_rng import forked_randomness, seed_globals
 from refrl.base.seeds import make_generator
 from refrl.envs.build import build_single, spaces_of
+from refrl.envs.info import InfoReader
 from refrl.envs.interface import Episode, Settings, as_number, success_in
 from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
 from refrl.policy.export import as_policy_input
@@ -31,6 +32,7 @@ class Player:
         limit = settings["max_episode_steps"] or getattr(self.env.spec, "max_episode_steps", None)
         self.cap = cap or limit or getattr(self.env, "max_episode_steps", None) or DEFAULT_CAP
         self._told_of_cap = False
+        self.info = InfoReader(settings, checks=False)
         self.device = torch.device("cpu")  # where the policy's weights are
 
     def steps(
@@ -92,24 +94,27 @@ class Player:
                 disturb = self.with_random_actions(epsilon, seed + i) if epsilon else None
                 film = Video(self.env, video) if video and i == 0 else None
                 with closing(film) if film else nullcontext():
-                    results.append(_score(self.steps(policy, seed + i, disturb), film))
+                    results.append(_score(self.steps(policy, seed + i, disturb), self.info, film))
         return results
 
     def close(self) -> None:
         self.env.close()
 
 
-def _score(steps: Iterator[tuple[Any, ...]], film: Video | None) -> Episode:
+def _score(steps: Iterator[tuple[Any, ...]], reader: InfoReader, film: Video | None) -> Episode:
     score, length, success = 0.0, 0, None
+    sums = np.zeros(len(reader.keys))
     for _, *outcome in steps:
         if film:
             film.add_frame()
         if outcome:
             score, length = score + outcome[1], length + 1
             success = success_in(outcome[3] or {}, success)
+            if reader.keys:
+                sums += reader.read(outcome[3] or {}, any(outcome[2]))
     if not math.isfinite(score):
         raise Diverged("a reward is not finite in an evaluation")
-    return Episode(score, length, success)
+    return Episode(score, length, success, dict(zip(reader.keys, sums.tolist(), strict=True)))
 
 
 def episode_metrics(prefix: str, episodes: list[Episode]) -> dict[str, float]:
@@ -120,4 +125,6 @@ def episode_metrics(prefix: str, episodes: list[Episode]) -> dict[str, float]:
     }
     if successes := [episode.success for episode in episodes if episode.success is not None]:
         metrics[f"{prefix}/success_rate"] = sum(successes) / len(episodes)
+    for key in episodes[0].info:
+        metrics[f"{prefix}/info/{key}"] = float(np.mean([each.info[key] for each in episodes]))
     return metrics

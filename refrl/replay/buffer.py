@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import ReplayBuffer, SliceSampler
 
-from refrl.base.errors import InputError, say
+from refrl.base.errors import InputError, nearest, say
 from refrl.base.seeds import make_generator
 from refrl.base.settings import budget, offline_steps
 from refrl.base.transfer import Fields, fetch, send
@@ -21,7 +21,7 @@ from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
-from refrl.replay.storage import Steps, stored_fields
+from refrl.replay.storage import Order, Steps, stored_fields
 from refrl.utils.batches import nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
@@ -38,8 +38,12 @@ def _bytes_per_step(spaces: Spaces) -> int:
 class Replay(ReplayBuffer):
     """A sample also holds `steps_to_next_obs`, `priority_weight` and `index`."""
 
-    def __init__(self, env: Env, cfg: DictConfig) -> None:
-        settings, reward, dataset = cfg.replay_buffer, cfg.reward, env.dataset
+    def __init__(
+        self, env: Env, cfg: DictConfig, name: str, with_dataset: bool, own: dict[str, Any]
+    ) -> None:
+        settings = self._settings = DictConfig({**cfg.replay_buffer, **own})
+        reward, dataset = cfg.reward, env.dataset if with_dataset else None
+        self._env, self._is_first = env, not env.buffer_names
         self._device, streams = torch.device(cfg.device), env.num_envs
         self._utd_ratio, self._warm_up = cfg.optim.utd_ratio, cfg.collector.init_random_frames
         self._offline_steps = offline_steps(cfg)
@@ -54,14 +58,21 @@ class Replay(ReplayBuffer):
         self._saves_rows = not observations.is_image if saved == "auto" else saved
 
         collected = math.ceil(cfg.collector.total_frames / streams) * streams
-        online = min(settings.size, collected)
+        online = settings.size if "size" in own else min(settings.size, collected)
         capacity = online + (len(dataset.transitions) if dataset else 0)
-        memory = Memory(settings, self._device, capacity * _bytes_per_step(env.spaces))
+        self._from_dataset = capacity - online
+        self._limit = self._from_dataset + settings.size
+        memory = self._memory = Memory(
+            settings, self._device, capacity * _bytes_per_step(env.spaces)
+        )
         if online or memory.is_mapped or memory.device.type != "cpu":
             memory.require(capacity)
         frames = Frames(observations, capacity, streams, memory) if observations.is_image else None
         self._steps = Steps(capacity, memory, frames, settings.n_step, cfg.loss.gamma)
-        generator = make_generator(cfg.seed, "replay")
+        namesakes = env.buffer_names.count(name)
+        stream = ["replay", name, namesakes] if namesakes or name != "replay" else ["replay"]
+        generator = self._generator = make_generator(cfg.seed, *stream)
+        env.buffer_names.append(name)
         sampler = Uniform(generator)
         if settings.prioritized:
             sampler = Prioritized(generator, capacity, settings.alpha, settings.beta)
@@ -74,29 +85,60 @@ class Replay(ReplayBuffer):
                 f"Warning: after replay_buffer.size={online:,} online frames, new ones replace the "
                 "oldest, the dataset's first."
             )
+        if dataset and cfg.env.get("info_keys") and online:
+            say("Warning: a dataset has no info, so env.info_keys are 0 in its rows.")
         if dataset:
             self._steps.adopt(dataset.transitions)
             sampler.extend(torch.arange(len(self)))
 
     def extend(self, steps: TensorDict) -> Tensor:
-        """Store a batch [env, time] from the collector, or single rows, which are not frames."""
+        """Store a batch [env, time] from the collector, or added rows, which are not frames."""
         if isinstance(steps, list | tuple):
             raise TypeError("extend() takes a TensorDict. Join single rows with torch.stack.")
-        self._frames += steps.numel() if steps.ndim == 2 else 0
+        order = self._count(steps)
         steps = self._transform.inv(steps.copy()) if len(self._transform) else steps
-        if steps is None:  # a transform has held them back
-            return torch.zeros(0, dtype=torch.int64)
-        parts = [steps if steps.ndim == 2 else self._steps.as_stream(steps, self._hold is None)]
-        if self._hold:
-            parts = self._hold.release(nest(fetch(stored_fields(steps)), steps.shape))
+        parts = [] if steps is None or not steps.numel() else [steps]  # a transform may hold them
+        if parts and order != Order.COLLECTED:
+            parts = [self._steps.checked(steps.reshape(1, -1) if order == Order.NONE else steps)]
+        if parts and self._hold and order in (Order.COLLECTED, Order.LIKELY):
+            parts = self._hold.release(nest(fetch(stored_fields(parts[0])), steps.shape))
         slots = []
         for part in parts:
             streams, length = part.shape
-            longest = self._steps.max_size // streams
+            if self._steps.written <= self._steps.max_size < self._steps.written + streams * length:
+                self._grow(
+                    max(
+                        self._steps.written + streams * length,
+                        2 * self._steps.max_size - self._from_dataset,
+                    )
+                )
+            if not (longest := self._steps.max_size // streams):
+                raise ValueError(f"One step of {streams} streams is more than replay holds.")
             for piece in part.split(longest, 1) if length > longest else [part]:
-                slots.append(self._steps.append(piece))
+                slots.append(self._steps.append(piece, order))
                 self._sampler.extend(slots[-1])
         return slots[0] if len(slots) == 1 else torch.cat([torch.zeros(0).long(), *slots])
+
+    def _count(self, steps: TensorDict) -> Order:
+        """Rows are frames only as far as collectors have made frames that replay has not had."""
+        if steps.ndim != 2:
+            return Order.NONE
+        rows, collectors = steps.numel(), self._env.collectors
+        new = sum(each.frames for each in collectors) - self._frames if collectors else rows
+        self._frames += max(0, min(rows, new))
+        if collectors and (rows > new or len(steps) != self._env.num_envs):
+            return Order.OWN
+        return Order.COLLECTED if self._is_first else Order.LIKELY
+
+    def _grow(self, capacity: int) -> None:
+        """It starts no larger than the budget, which added rows may exceed."""
+        if (capacity := min(capacity, self._limit)) > self._steps.max_size:
+            self._memory.require_more(capacity, capacity * _bytes_per_step(self._env.spaces))
+            self._steps.grow(capacity)
+            if isinstance(smaller := self._sampler, Prioritized):
+                larger = Prioritized(self._generator, capacity, self._settings.alpha, smaller.beta)
+                larger.load_state_dict(smaller.state_dict())
+                self._sampler = larger
 
     def add(self, step: TensorDict) -> int:
         (slot,) = self.extend(step.unsqueeze(0)).tolist()
@@ -164,10 +206,11 @@ class Replay(ReplayBuffer):
             self._sampler.update_priority(fields["index"], fields["td_error"])
 
     def state_dict(self) -> dict[str, Any]:
-        kept = self._saves_rows or not self._frames
+        kept = self._saves_rows or (not self._frames and self.write_count <= self._from_dataset)
         return {
             "counts": (self._frames, self._frames_served, self._samples, self._rows_needed),
             "dataset": self._fingerprints[0],
+            "capacity": self._steps.max_size,
             "steps": self._steps.state_dict() if kept else None,
             "sampler": self._sampler.state_dict() if kept else Uniform.state_dict(self._sampler),
             "held": self._hold.state_dict() if self._hold and kept else {},
@@ -177,6 +220,7 @@ class Replay(ReplayBuffer):
         if state["dataset"] not in self._fingerprints:
             raise InputError("dataset: its content has changed since the checkpoint was saved.")
         self._frames, self._frames_served, self._samples, self._rows_needed = state["counts"]
+        self._grow(state.get("capacity", 0))
         if state["steps"] is None:
             Uniform.load_state_dict(self._sampler, state["sampler"])
             self._rows_needed = min(max(self._warm_up, self.batch_size), self._steps.max_size)
@@ -210,6 +254,17 @@ for _name in set(dir(ReplayBuffer)) - {*INHERITED.split(), *vars(Replay)}:
         setattr(Replay, _name, _not_offered(_name))
 
 
-def make_replay_buffer(env: Env, cfg: DictConfig) -> Replay:
-    """The buffer that `cfg.replay_buffer` describes, starting with the task's dataset if any."""
-    return Replay(env, cfg)
+def make_replay_buffer(
+    env: Env, cfg: DictConfig, *, name: str = "replay", dataset: bool = True, **settings: Any
+) -> Replay:
+    """The buffer that `cfg.replay_buffer` describes, starting with the task's dataset if any.
+
+    `settings` replace keys of that section. `name` picks the stream of its random numbers.
+    """
+    for key, value in settings.items():
+        if key not in cfg.replay_buffer:
+            hint = nearest(key, cfg.replay_buffer)
+            raise InputError(f"make_replay_buffer: {key} is not a key of replay_buffer.{hint}")
+        if key in ("size", "n_step") and not (isinstance(value, int) and value >= 1):
+            raise InputError(f"make_replay_buffer: {key}={value!r} is not a whole number from 1.")
+    return Replay(env, cfg, name, dataset, settings)

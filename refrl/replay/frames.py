@@ -22,11 +22,25 @@ class Frames:
         self, observations: Observations, capacity: int, streams: int, memory: Memory
     ) -> None:
         self._stack, self._channels = observations.stack, observations.frame_shape[0]
+        self._streams, self._memory = streams, memory
         # Longer than the buffer, so that its oldest steps still find their history.
         self._size = capacity + self._stack * streams
         self._frames = memory.empty((self._size, *observations.frame_shape), torch.uint8)
         self._previous = np.full(self._size, -1)
         self._firsts: dict[int, Tensor] = {}
+
+    def grow(self, capacity: int, written: int) -> None:
+        """Before the ring has wrapped."""
+        self._size = capacity + self._stack * self._streams
+        self._frames = self._memory.enlarged(self._frames, self._size, written)
+        self._previous = np.resize(self._previous, self._size)
+
+    def refuse_jumps(self, observation: Tensor, successor: Tensor) -> None:
+        if not observation[:, self._channels :].equal(successor[:, : -self._channels]):
+            raise ValueError(
+                "Replay keeps each image once, so a row's next stack must be its stack moved on "
+                "by one frame. These are not: they may be a sample that spans several steps."
+            )
 
     def add(
         self,
@@ -38,6 +52,8 @@ class Frames:
     ) -> None:
         """`on_host` is `observation` too, and can be read without waiting for a GPU."""
         write_around(self._frames, numbers[0] % self._size, successor[:, -self._channels :])
+        # Added rows lie between. The ring would lose this history while the step is still in it.
+        previous = np.where(numbers - previous > self._streams, -1, previous)
         self._previous[numbers % self._size] = previous
         for row, number in enumerate(numbers.tolist()):
             self._firsts.pop(number - self._size, None)

@@ -78,6 +78,15 @@ class Memory:
                 f"{place} has {free / 1e9:,.1f} GB free. {ways_out}"
             )
 
+    def require_more(self, rows: int, size: int) -> None:
+        self._size = size
+        self.require(rows)
+
+    def enlarged(self, ring: torch.Tensor, length: int, used: int) -> torch.Tensor:
+        larger = self.empty((length, *ring.shape[1:]), ring.dtype)
+        larger[:used] = ring[:used]
+        return larger
+
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if not (self._folder and size):

@@ -1,5 +1,6 @@
 """A ring of steps in time order, linked so that n-step returns are index arithmetic."""
 
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,16 @@ from refrl.utils.batches import leaves_of, nest
 
 REWARD, DONE = ("next", "reward"), ("next", "done")
 OBSERVATIONS = ("observation", ("next", "observation"))
+SPAN = "steps_to_next_obs"
+
+
+class Order(Enum):
+    """What is known of the order in a batch [stream, time]."""
+
+    COLLECTED = auto()  # each stream goes on from the last such batch
+    LIKELY = auto()  # so it seems, and the observations must bear it out
+    OWN = auto()  # its steps may follow each other, if the observations do, but no stored step
+    NONE = auto()
 
 
 def stored_fields(steps: TensorDict) -> Fields:
@@ -49,6 +60,8 @@ class Steps(TensorStorage):
         self._linked = n_step > 1 or frames is not None
         self._following = np.full(capacity if self._linked else 0, -1)  # the next step's slot
         self._open = np.empty(0, int)  # each stream's newest step, if its episode goes on
+        self._tails: np.ndarray | None = None  # the observations that those led to, if needed
+        self._spans: np.ndarray | None = None  # once a row has come that spans several steps
         self._given = 0  # rows that come from a dataset, which checkpoints leave out
 
     def adopt(self, transitions: TensorDict) -> None:
@@ -63,56 +76,120 @@ class Steps(TensorStorage):
             self._following[: count - 1] = np.where(done[:-1], -1, np.arange(1, count))
         self.written = self._len = self._given = count
 
-    def append(self, steps: TensorDict) -> Tensor:
-        """Store a batch [env, time] that fits the ring, and return its slots."""
+    def grow(self, capacity: int) -> None:
+        """Before the ring has wrapped."""
+        self.max_size, used = capacity, len(self)
+        if self._leaves:
+            self._use(
+                {k: self._memory.enlarged(v, capacity, used) for k, v in self._leaves.items()}
+            )
+        self._following = np.resize(self._following, capacity if self._linked else 0)
+        if self._spans is not None:
+            self._spans = np.resize(self._spans, capacity)
+        if self._frames:
+            self._frames.grow(capacity, used)
+
+    def append(self, steps: TensorDict, order: Order = Order.COLLECTED) -> Tensor:
+        """Store a batch [stream, time] that fits the ring, and return its slots."""
         streams, given = len(steps), stored_fields(steps)
         placed = fetch(given) if self._on_cpu else send([given], self.device)[0]
         fields = {key: _by_time(self._view(leaf)) for key, leaf in placed.items()}
         numbers = np.arange(self.written, self.written + steps.numel())
+        spans = torch.as_tensor(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
         if self._linked:
-            keys = ["is_init", DONE, "observation"] if self._frames else ["is_init", DONE]
+            keys: list[Any] = ["is_init", DONE]
+            keys += (
+                OBSERVATIONS
+                if order != Order.COLLECTED
+                else ["observation"]
+                if self._frames
+                else []
+            )
             on_host = fetch({key: placed[key] for key in keys}).values()
             is_init, done, *seen = (_by_time(leaf.numpy(force=True)) for leaf in on_host)
-            previous = self._link(numbers, streams, is_init.ravel(), done.ravel())
+            starts, ends = is_init.ravel(), done.ravel()
+            if order != Order.COLLECTED:
+                starts = starts | self._jumps(*seen, streams=streams, order=order) | (spans > 1)
+                ends = ends | (spans > 1)
+            previous = self._link(numbers, streams, starts, ends, order)
             if self._frames:
                 before, after = (torch.as_tensor(fields.pop(key)) for key in OBSERVATIONS)
                 self._frames.add(numbers, previous, before, after, seen[0])
+        self._note_spans(numbers % self.max_size, spans)
         self._write(fields, self.written % self.max_size)
         self.written += len(numbers)
         self._len = min(self.written, self.max_size)
         return torch.from_numpy(numbers % self.max_size)
 
-    def as_stream(self, rows: TensorDict, allowed: bool = True) -> TensorDict:
-        """Single rows, such as a sample's, as a batch that `append` takes."""
-        if self._linked or not allowed:
-            raise NotImplementedError(
-                "With n-step returns, images or reward.densify, replay takes only batches "
-                "[env, time]: a single row does not say which step follows it."
-            )
-        rows = rows.exclude("index", "priority_weight", "steps_to_next_obs").reshape(1, -1)
-        if self._leaves and (odd := stored_fields(rows).keys() ^ self._leaves.keys()):
+    def _note_spans(self, slots: np.ndarray, spans: np.ndarray | int) -> None:
+        if self._spans is None and isinstance(spans, np.ndarray) and (spans > 1).any():
+            self._spans = np.ones(self.max_size, np.int64)
+        if self._spans is not None:
+            self._spans[slots] = spans
+
+    def _jumps(self, *seen: np.ndarray, streams: int, order: Order) -> np.ndarray:
+        """Which rows do not begin where the one before them ended."""
+        before, after = seen
+        if order == Order.NONE:
+            return np.ones(len(before), bool)
+        tails = before[:streams]
+        if order == Order.LIKELY:
+            tails = tails if self._tails is None or len(self._tails) != streams else self._tails
+            self._tails = after[-streams:].copy()
+        return (before != np.concatenate([tails, after[:-streams]])).reshape(len(before), -1).any(1)
+
+    def checked(self, rows: TensorDict) -> TensorDict:
+        """Rows that a script has made or sampled, with the fields that replay stores."""
+        of_a_sample = {"index", "priority_weight", "td_error"} - self._leaves.keys()
+        rows = rows.exclude(*of_a_sample).detach()
+        if "is_init" not in rows:
+            rows["is_init"] = torch.zeros(*rows.shape, 1, dtype=torch.bool, device=rows.device)
+        given = {k: v.shape[rows.ndim :] for k, v in stored_fields(rows).items() if k != SPAN}
+        shapes = {key: leaf.shape[1:] for key, leaf in self._leaves.items()}
+        needed = {*OBSERVATIONS, "action", REWARD, DONE, ("next", "terminated"), *shapes}
+        if odd := needed ^ given.keys() if shapes else needed - given.keys():
             raise KeyError(f"These rows and those in replay differ in the fields {odd}.")
+        shapes |= dict.fromkeys([REWARD, DONE, ("next", "terminated")], torch.Size([1]))
+        for key, shape in shapes.items():
+            if given[key] != shape:
+                raise ValueError(f"A row's {key} has shape {list(shape)}, not {list(given[key])}.")
+        if self._frames:
+            self._frames.refuse_jumps(
+                *(rows[key].flatten(0, rows.ndim - 1) for key in OBSERVATIONS)
+            )
         return rows
 
     def set(self, cursor: Any, data: TensorDict, **options: Any) -> None:
         """`replay[index] = rows`."""
-        slots = torch.arange(len(self))[cursor].flatten()
-        for key, value in stored_fields(self.as_stream(data)).items():
-            self._leaves[key][slots] = value[0].to(self.device)
+        if self._linked:
+            raise NotImplementedError(
+                "With n-step returns or images, a stored row cannot be replaced: its neighbours "
+                "depend on it. Add rows with extend()."
+            )
+        slots, fields = (
+            torch.arange(len(self))[cursor].flatten(),
+            stored_fields(self.checked(data.reshape(-1))),
+        )
+        self._note_spans(
+            slots.numpy(), fields.pop(SPAN).cpu().numpy().ravel() if SPAN in fields else 1
+        )
+        for key, value in fields.items():
+            self._leaves[key][slots] = value.to(self.device)
 
     def _empty(self) -> None:
         self.written = self._len = self._given = 0
-        self._open = self._open[:0]
+        self._open, self._tails, self._spans = self._open[:0], None, None
 
     def _link(
-        self, numbers: np.ndarray, streams: int, is_init: np.ndarray, done: np.ndarray
+        self, numbers: np.ndarray, streams: int, starts: np.ndarray, ends: np.ndarray, order: Order
     ) -> np.ndarray:
-        if len(self._open) != streams:
-            self._open = np.full(streams, -1)
-        going_on = np.where(done, -1, numbers)
-        previous = np.concatenate([self._open, going_on[:-streams]])
-        previous[is_init] = -1
-        self._open = going_on[-streams:]
+        goes_on = order in (Order.COLLECTED, Order.LIKELY)
+        earlier = self._open if goes_on and len(self._open) == streams else np.full(streams, -1)
+        going_on = np.where(ends, -1, numbers)
+        previous = np.concatenate([earlier, going_on[:-streams]])
+        previous[starts] = -1
+        if goes_on:
+            self._open = going_on[-streams:]
         self._following[numbers % self.max_size] = -1
         kept = previous > max(-1, numbers[-1] - self.max_size)
         self._following[previous[kept] % self.max_size] = numbers[kept] % self.max_size
@@ -124,6 +201,7 @@ class Steps(TensorStorage):
 
     def _use(self, leaves: dict[Any, Tensor]) -> None:
         self._leaves, self.initialized = leaves, True
+        self._summed = [key for key in leaves if key == REWARD or key[:2] == ("next", "info")]
         self._views = {key: self._view(leaf) for key, leaf in leaves.items()}
         self._storage = nest(leaves, [self.max_size])
 
@@ -151,6 +229,8 @@ class Steps(TensorStorage):
             chain, taken = self._chain(first)
             where |= {"last": chain[:, -1], "counts": taken.sum(1, keepdims=True)}
             where |= {"chain": chain, "weights": taken * self._discounts}
+        if self._spans is not None:
+            where["counts"] += self._spans[first, None] - 1
         if self._frames:
             for end in where.keys() & {"first", "last"}:
                 where[f"{end} frames"] = self._frames.owners(self._numbers(where[end]))
@@ -164,10 +244,10 @@ class Steps(TensorStorage):
             key: take(view, last if key[0] == "next" else first)
             for key, view in self._views.items()
         }
-        fields["steps_to_next_obs"] = where["counts"]
-        if self._n_step > 1:
-            rewards = self._leaves[REWARD][where["chain"], 0]
-            fields[REWARD] = (rewards * where["weights"]).sum(1, keepdim=True)
+        fields[SPAN] = where["counts"]
+        for key in self._summed if self._n_step > 1 else ():
+            values = self._leaves[key][where["chain"], 0]
+            fields[key] = (values * where["weights"]).sum(1, keepdim=True)
         if self._frames:
             before = self._frames.window(where["first frames"])
             after = self._frames.window(where["last frames"]) if self._n_step > 1 else before
@@ -196,6 +276,8 @@ class Steps(TensorStorage):
             "rows": {key: leaf[start : len(self)] for key, leaf in self._leaves.items()},
             "following": self._following[start : len(self)],
             "open": self._open,
+            "tails": self._tails,
+            "spans": None if self._spans is None else self._spans[: len(self)],
             "frames": self._frames and self._frames.state_dict(self.written),
         }
 
@@ -206,5 +288,8 @@ class Steps(TensorStorage):
         self.written, self._open = state["written"], state["open"]
         self._len = min(self.written, self.max_size)
         self._following[start : len(self)] = state["following"]
+        self._tails, self._spans = state.get("tails"), None
+        if state.get("spans") is not None:
+            self._note_spans(np.arange(len(self)), state["spans"])
         if self._frames:
             self._frames.load_state_dict(state["frames"])

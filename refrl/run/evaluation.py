@@ -49,7 +49,7 @@ class Evaluation:
             say("There is no simulator. The held_out/ metrics are errors on the data, not scores.")
         elif cfg.eval.episodes:
             self._player = Player(env.settings, cfg.eval.max_episode_steps, cfg.eval.video)
-            self._player.device = self._device
+            self._player.device, self._player.info.checks = self._device, not env.simulators
             # Find out now, not after hours of training.
             if cfg.eval.video or not env.simulators:
                 with forked_randomness():

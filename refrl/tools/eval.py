@@ -37,6 +37,7 @@ def evaluate(
         not overrides and log.exists() and b"/success_rate" in log.read_bytes().split(b"\n", 1)[0]
     )
     success = metrics.get("eval/success_rate", 0.0 if shown else None)
+    info = {key: metrics[f"eval/info/{key}"] for key in played[0].info}
     if as_json:
         result = {
             "env": cfg.env.name,
@@ -45,6 +46,7 @@ def evaluate(
             "eval_return_mean": mean,
             "eval_return_std": std,
             "success_rate": success,
+            "info": info,
             "returns": [episode.score for episode in played],
             "lengths": [episode.length for episode in played],
         }
@@ -53,5 +55,7 @@ def evaluate(
     print(f"Score: {mean:.1f} +- {std:.1f} over {len(played)} episodes of {cfg.env.name}")
     if success is not None:
         print(f"Success rate: {success:.0%}")
+    for key, total in info.items():
+        print(f"info/{key}: {total:.4g}")
     if video:
         print(f"Video: {video}")

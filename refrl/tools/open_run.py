@@ -24,7 +24,7 @@ from refrl.tools.stored import open_stored, run_folder_of
 
 CHANGEABLE = (
     "env.name", "env.kwargs", "env.library", "env.wrappers", "env.max_episode_steps",
-    "eval.max_episode_steps", "eval.epsilon",
+    "env.info_keys",    "eval.max_episode_steps", "eval.epsilon",
 )  # fmt: skip
 
 

@@ -143,13 +143,12 @@ def test_single_rows_are_not_frames_and_need_every_field(pair):
         ("vector", {"reward__densify": True}),
     ],
 )
-def test_linked_steps_refuse_single_rows_and_are_forgotten_when_emptied(task, options):
+def test_linked_steps_are_forgotten_when_emptied(task, options):
     cfg, env, batches = build(task, env__frame_stack=2, replay_buffer__prioritized=True, **options)
     emptied, fresh = (refrl.make_replay_buffer(env, cfg) for _ in range(2))
     for batch in batches[:3]:
         emptied.extend(batch)
-    with pytest.raises(NotImplementedError, match=r"only batches \[env, time\]"):
-        emptied.add(batches[0][0, 0])
+    emptied.add(batches[0][0, 0])
     emptied.empty()
     for buffer in (emptied, fresh):
         buffer.extend(batches[3])

@@ -44,9 +44,10 @@ class Log:
 
     def advance(self, step: int, episodes: list[Episode]) -> None:
         assert self._progress is not None
-        for score, length, success in episodes:
+        for score, length, success, info in episodes:
             self.averages.add({"train/return": score, "train/episode_length": length}, step)
             self.averages.add({OUTCOME: success or 0}, step)
+            self.averages.add({f"info/{key}": total for key, total in info.items()}, step)
             self._has_success |= success is not None
             recent = score if self._recent_return is None else self._recent_return
             self._recent_return = recent + 0.1 * (score - recent)

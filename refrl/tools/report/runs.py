@@ -16,7 +16,8 @@ from refrl.base.sources import digest, meaning
 from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
-ADDED = ("env.image_max", "data.columns")  # runs of format 1 lack them, which is the same as null
+# Runs of format 1 lack these, which is the same as null.
+ADDED = ("env.image_max", "data.columns", "eval.stop_at", "logger.label")
 
 
 @dataclass(frozen=True)
