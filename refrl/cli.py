@@ -75,6 +75,15 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="curves and a score table from many runs")
     report.add_argument("folders", type=_path, nargs="+", metavar="FOLDER")
     report.add_argument("--out", type=_path, required=True, metavar="FOLDER")
+    report.add_argument("--metric", default="eval/return", metavar="NAME", help="a logged column")
+    report.add_argument(
+        "--smooth", type=_number(int, 1), default=1, metavar="N",
+        help="draw the mean of each curve's last N points; scores stay as they are",
+    )  # fmt: skip
+    report.add_argument(
+        "--ignore", action="append", default=[], metavar="KEY",
+        help="merge groups that differ only in this key, or in `script`; may be repeated",
+    )  # fmt: skip
     return parser
 
 
@@ -119,8 +128,10 @@ def _dispatch(arguments: Sequence[str]) -> None:
         export_onnx(args.run, args.onnx, args.best)
     else:
         from refrl.tools.report import write_report
+        from refrl.tools.report.view import View
 
-        write_report(args.folders, args.out)
+        ignored = [key.strip() for keys in args.ignore for key in keys.split(",")]
+        write_report(args.folders, args.out, View(args.metric, args.smooth, ignored))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -46,7 +46,7 @@ def build_single(settings: Settings, render: bool = False) -> gymnasium.Env:
         elif factory := _find_factory(name):
             if render and "render_mode" in inspect.signature(factory).parameters:
                 kwargs["render_mode"] = "rgb_array"
-            env = _from_factory(factory, kwargs, name)
+            env = _from_factory(factory, kwargs, settings)
         elif library == "torchrl":
             raise InputError(f"env.name={name}: a TorchRL environment is named module:Class.")
         else:
@@ -96,7 +96,10 @@ def _find_factory(name: str) -> Callable[..., Any] | None:
     return None if attribute in gymnasium.registry else member(imported, attribute, "env.name")
 
 
-def _from_factory(factory: Callable[..., Any], kwargs: dict[str, Any], name: str) -> gymnasium.Env:
+def _from_factory(
+    factory: Callable[..., Any], kwargs: dict[str, Any], settings: Settings
+) -> gymnasium.Env:
+    name = settings["name"]
     guard: Callable[[], Any] = nullcontext
     if "torchrl" in sys.modules:  # a worker process does not wait for it otherwise
         from refrl.envs.torchrl_adapter import without_init_stats as guard

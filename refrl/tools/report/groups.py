@@ -16,7 +16,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Runs that share algorithm, preset, task, script and settings."""
+    """Runs that share label, algorithm, preset, task, script and settings."""
 
     number: int
     runs: list[SavedRun]
@@ -33,8 +33,7 @@ class Group:
 
     @property
     def label(self) -> str:
-        preset = self.first.preset and f"preset={self.first.preset}"
-        return " ".join(filter(None, [self.first.algorithm, preset, self.differences]))
+        return " ".join(filter(None, [self.first.label or _method(self.first), self.differences]))
 
     @property
     def scores(self) -> list[float]:
@@ -48,7 +47,7 @@ class Group:
 def group_runs(runs: Iterable[SavedRun]) -> list[Group]:
     """The groups of all readable runs, numbered from 1 in order of task and algorithm."""
     readable = (run for run in runs if run.status != UNREADABLE)
-    families = split(readable, lambda run: (_task(run), run.algorithm, run.preset))
+    families = split(readable, lambda run: (_task(run), run.label or _method(run)))
     groups: list[Group] = []
     for _, family in sorted(families.items()):
         variants = list(split(family, _identity).values())
@@ -93,18 +92,24 @@ def _task(run: SavedRun) -> str:
     return " from ".join(filter(None, [run.env, run.dataset])) or "unknown task"
 
 
+def _method(run: SavedRun) -> str:
+    return f"{run.algorithm} preset={run.preset}" if run.preset else run.algorithm
+
+
 def _identity(run: SavedRun) -> Hashable:
     # Without its config, nothing shows that a run is another seed of any other.
     settings = frozenset(setting(run.settings, key) for key in run.settings) or run.folder
-    return run.scripts, settings
+    return _method(run), run.scripts, settings
 
 
 def _differences(variants: list[SavedRun]) -> list[str]:
     keys = differing_keys([run.settings for run in variants if run.settings])
     edited = len({run.scripts for run in variants}) > 1
+    shares_a_label = len(set(map(_method, variants))) > 1
     names = []
     for run in variants:
         script = [f"script={script_name(run) or 'unknown'}"] if edited else []
+        script = [_method(run)] * shares_a_label + script
         settings = [setting(run.settings, key) for key in keys]
         names.append(" ".join(script + (settings if run.settings else ["(no config)"])))
     return names

@@ -26,6 +26,7 @@ def page(findings: Findings, png: bytes) -> str:
         groups=len(findings.groups),
         flags=flags and f'<h2>Flags</h2><ul class="flags">{flags}</ul>',
         method=METHOD,
+        metric=_escape(findings.view.metric),
         scores=_scores(findings),
         across_tasks=_across_tasks(findings),
         png=base64.b64encode(png).decode(),

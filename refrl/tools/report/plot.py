@@ -13,6 +13,7 @@ from refrl.base.errors import import_extra
 from refrl.tools.report.curves import TRAINING, Curve
 from refrl.tools.report.groups import split
 from refrl.tools.report.text import printable
+from refrl.tools.report.view import EVALUATION
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -116,8 +117,10 @@ def _draw_task(by_step: "Axes", by_time: "Axes", curves: list[Curve], colours: l
         handles.append(Line2D([], [], color=GREY))
         labels.append(f"{colours.count(GREY)} more")
     by_time.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.02, 1.1), labelspacing=0.4)
-    metrics = {"training" if curve.metric == TRAINING else "evaluation" for curve in curves}
-    by_step.set(xlabel="steps", ylabel=f"{' or '.join(sorted(metrics))} return")
+    names = {EVALUATION: "evaluation return", TRAINING: "training return"}
+    metrics = " or ".join(sorted({names.get(curve.metric, curve.metric) for curve in curves}))
+    smoothing = f"\n(mean of {curves[0].smooth} points)" * (curves[0].smooth > 1)
+    by_step.set(xlabel="steps", ylabel=printable(metrics) + smoothing)
     by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
     by_time.set_xlabel(f"wall-clock {unit}")
     by_time.tick_params(labelleft=False)

@@ -16,8 +16,8 @@ from refrl.base.sources import digest, meaning
 from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
-# Runs of format 1 lack these, which is the same as null.
-ADDED = ("env.image_max", "data.columns", "eval.stop_at", "logger.label")
+# Runs of format 1 lack these, which is the same as null or empty.
+ADDED = ("env.image_max", "data.columns", "eval.stop_at", "env.info_keys")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class SavedRun:
     status: str
     algorithm: str = ""
     preset: str = ""
+    label: str = ""
     env: str = ""
     dataset: str = ""
     seed: int | None = None
@@ -132,9 +133,9 @@ def _read_run(folder: Path) -> SavedRun:
         return SavedRun(folder, UNREADABLE, problem=_cause(error, folder))
     problems = [_text(summary.get("error"))]
     try:
-        settings = _read_settings(folder)
+        settings, label = _read_settings(folder)
     except (InputError, RecursionError, TypeError, ValueError) as error:
-        settings, problems = {}, [*problems, _cause(error, folder)]
+        settings, label, problems = {}, "", [*problems, _cause(error, folder)]
     choices = summary.get("choices")
     preset = _text(choices.get("preset")) if isinstance(choices, dict) else ""
     versions = []
@@ -145,6 +146,7 @@ def _read_run(folder: Path) -> SavedRun:
         status=_text(summary.get("status")) or UNREADABLE,
         algorithm=_text(summary.get("algorithm")) or "unknown",
         preset="" if preset == NO_CHOICE else preset,
+        label=label,
         env=_text(summary.get("env", settings.get("env.name"))),
         dataset=_text(summary.get("dataset", settings.get("dataset"))),
         seed=_whole(summary.get("seed")),
@@ -161,11 +163,12 @@ def _read_run(folder: Path) -> SavedRun:
     )
 
 
-def _read_settings(folder: Path) -> dict[str, Any]:
-    """Those that make an experiment. 1e6 is the same setting as 1000000."""
+def _read_settings(folder: Path) -> tuple[dict[str, Any], str]:
+    """Those that make an experiment, and its label. 1e6 is the same setting as 1000000."""
     values, incidental = flat(read_yaml(config_file(folder))), ("seed", *INCIDENTAL)
-    values = {k: v for k, v in values.items() if v is not None or not matches(k, ADDED)}
-    return {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
+    values = {k: v for k, v in values.items() if v not in (None, []) or not matches(k, ADDED)}
+    kept = {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
+    return kept, _text(values.get("logger.label")).strip()
 
 
 def _cause(error: Exception, folder: Path) -> str:

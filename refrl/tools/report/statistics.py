@@ -1,5 +1,6 @@
 """Means over runs, and how sure they are (Agarwal et al. 2021, arXiv:2108.13264)."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 RESAMPLES = 2000
 METHOD = f"95% stratified percentile bootstrap, {RESAMPLES} resamples of the runs within each task"
-_PERCENTILES = (2.5, 97.5)
+PERCENTILES = (2.5, 97.5)
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,15 @@ def estimate(tasks: Sequence[Sequence[float]]) -> Estimate:
     if min(map(len, strata)) < 2:
         return Estimate(mean=mean, iqm=iqm)
     samples = np.hstack([generator.choice(scores, (RESAMPLES, len(scores))) for scores in strata])
-    mean_low, mean_high = np.percentile(samples.mean(-1), _PERCENTILES).tolist()
-    iqm_low, iqm_high = np.percentile(interquartile_mean(samples), _PERCENTILES).tolist()
+    mean_low, mean_high = np.percentile(samples.mean(-1), PERCENTILES).tolist()
+    iqm_low, iqm_high = np.percentile(interquartile_mean(samples), PERCENTILES).tolist()
     return Estimate(mean, float(pooled.std(ddof=1)), mean_low, mean_high, iqm, iqm_low, iqm_high)
+
+
+@functools.cache
+def resampled_shares(runs: int, seed: int) -> np.ndarray:
+    """Each run's share of each resample, as `[resample, run]`."""
+    return np.random.default_rng(seed).multinomial(runs, np.full(runs, 1 / runs), RESAMPLES) / runs
 
 
 def mean_band(curves: np.ndarray) -> np.ndarray:
@@ -51,7 +58,6 @@ def mean_band(curves: np.ndarray) -> np.ndarray:
     points, runs = curves.shape
     if runs < 2:
         return np.full((2, points), np.nan)
-    draws = np.random.default_rng(0).multinomial(runs, np.full(runs, 1 / runs), RESAMPLES)
     # Not `@`: on a busy machine BLAS spends longer waking its threads than multiplying.
-    means = np.einsum("pr,rd->pd", curves, np.ascontiguousarray(draws.T) / runs)
-    return np.percentile(means, _PERCENTILES, axis=-1)
+    means = np.einsum("pr,rd->pd", curves, np.ascontiguousarray(resampled_shares(runs, 0).T))
+    return np.percentile(means, PERCENTILES, axis=-1)

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, fields
 from typing import Any
 
+from refrl.tools.report.comparisons import Comparison
 from refrl.tools.report.findings import Findings
 from refrl.tools.report.groups import script_name
 from refrl.tools.report.published import Published
 from refrl.tools.report.statistics import METHOD, Estimate
 from refrl.tools.report.text import printable
+from refrl.tools.report.view import EVALUATION
 
 Rows = Iterator[Iterable[Any]]
 
@@ -26,6 +28,7 @@ def csv_files(findings: Findings) -> dict[str, str]:
         "runs.csv": _runs,
         "curves.csv": _curves,
         "published.csv": _published,
+        "comparisons.csv": _comparisons,
         "across_tasks.csv": _across_tasks,
     }
     return {name: _as_csv(rows(findings)) for name, rows in tables.items()}
@@ -38,6 +41,7 @@ def _scores(findings: Findings) -> Rows:
         "interval_method",
         *(f"published_{name}" for name in _PUBLISHED),
         "flags",
+        "metric",
     ]
     flags = defaultdict(list)
     for flag in findings.flags:
@@ -52,13 +56,16 @@ def _scores(findings: Findings) -> Rows:
             METHOD,
             *(astuple(published[0]) if published else [None] * len(_PUBLISHED)),
             "; ".join(flags[group]),
+            findings.view.metric,
         ]
 
 
 def _runs(findings: Findings) -> Rows:
+    is_return = findings.view.metric == EVALUATION
+    scores = ["eval_return_mean" if is_return else findings.view.metric, "eval_return_std"]
     yield [
         *("folder", "group", "algorithm", "env", "dataset", "script", "seed", "status", "counted"),
-        *("step", "eval_return_mean", "eval_return_std", "eval_episodes", "seconds"),
+        *("step", *scores, "eval_episodes", "seconds"),
         *("hardware", "commit", "problem"),
     ]
     numbers = {run.folder: group.number for group in findings.groups for run in group.runs}
@@ -86,6 +93,14 @@ def _published(findings: Findings) -> Rows:
     for group, scores in findings.published.items():
         for score in scores:
             yield [group.number, group.label, group.first.budget, *astuple(score)]
+
+
+def _comparisons(findings: Findings) -> Rows:
+    figures = [field.name for field in fields(Comparison)][2:]
+    yield ["task", "group_a", "label_a", "runs_a", "group_b", "label_b", "runs_b", *figures]
+    for pair in findings.comparisons:
+        sides = [cell for g in (pair.a, pair.b) for cell in (g.number, g.label, len(g.scores))]
+        yield [pair.a.task, *sides, *(getattr(pair, name) for name in figures)]
 
 
 def _across_tasks(findings: Findings) -> Rows:

@@ -1,5 +1,6 @@
 """The score table as plain text."""
 
+from refrl.tools.report.comparisons import ENOUGH_RUNS
 from refrl.tools.report.findings import Findings
 from refrl.tools.report.statistics import METHOD
 from refrl.tools.report.text import interval, number, printable, spread
@@ -18,7 +19,12 @@ def score_table(findings: Findings) -> str:
         rows.append([*names, *scores, *iqm, theirs])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += ["", f"Intervals: {METHOD}."]
+    lines += ["", f"Scores: the last {printable(findings.view.metric)}. Intervals: {METHOD}."]
+    if doubtful := sum(bool(pair.note) for pair in findings.comparisons):
+        lines.append(
+            f"Too few seeds to compare {doubtful} of {len(findings.comparisons)} pairs: "
+            f"run at least {ENOUGH_RUNS} in each group."
+        )
     lines += _listed("Flags", [str(flag) for flag in findings.flags])
     left_out = [
         ": ".join(filter(None, [str(run.folder), run.outcome, run.problem]))
