@@ -200,3 +200,18 @@ def record(path, task, steps):
     names = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
     np.savez(path, **dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True)))
     return f"dataset={path}"
+
+
+class Costly(gym.Env):
+    """Two steps. The reward grows with the action, and so does the cost, which is told if not 0."""
+
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        info = {"cost": float(action[0] + 1) ** 2 / 4} if action[0] > -1 else {}
+        return np.full(1, self.time / 2, np.float32), float(action[0]), self.time == 2, False, info

@@ -94,7 +94,7 @@ def compose(job: Job, arguments: list[str]) -> tuple[DictConfig, Path, Choices, 
     """The arguments of `job.run`, without disturbing a Hydra application that calls this."""
     name, live = job.config_file.stem, Singleton._instances
     overrides = [f"hydra.job.name={quote(job.script.stem)}", *rewrite(arguments, name)]
-    kinds = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    kinds: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
     theirs = {kind: live.pop(kind) for kind in kinds if kind in live}
     try:
         with (

@@ -38,10 +38,12 @@ def _bytes_per_step(spaces: Spaces) -> int:
 class Replay(ReplayBuffer):
     """A sample also holds `steps_to_next_obs`, `priority_weight` and `index`."""
 
+    _sampler: Any
+
     def __init__(
         self, env: Env, cfg: DictConfig, name: str, with_dataset: bool, own: dict[str, Any]
     ) -> None:
-        settings = self._settings = DictConfig({**cfg.replay_buffer, **own})
+        settings = self._settings = DictConfig(dict(cfg.replay_buffer) | own)
         reward, dataset = cfg.reward, env.dataset if with_dataset else None
         self._env, self._is_first = env, not env.buffer_names
         self._device, streams = torch.device(cfg.device), env.num_envs

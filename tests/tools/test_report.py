@@ -13,9 +13,11 @@ import yaml
 from refrl.base.errors import InputError
 from refrl.tools.report import draw_curves, find_runs, write_report
 from refrl.tools.report.findings import examine
+from refrl.tools.report.paper import paper_files
 from refrl.tools.report.published import ORIGINS
 from refrl.tools.report.statistics import estimate, interquartile_mean
 from refrl.tools.report.tables import csv_files
+from refrl.tools.report.view import View
 
 pytestmark = pytest.mark.extras
 
@@ -362,3 +364,83 @@ def test_bad_input_names_the_cause(add, tmp_path, monkeypatch):
 def test_import_needs_neither_torch_nor_matplotlib():
     code = "import sys, refrl.tools.report; assert not {'torch', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def viewed(tmp_path, **options):
+    return examine(find_runs([tmp_path / "runs"]), View(**options))
+
+
+def test_a_metric_is_plotted_and_its_last_value_scored_and_smoothing_spares_the_score(
+    add, tmp_path
+):
+    for last in (6, 10):
+        add(metrics=f"step,info/cost,eval/return\n10,0,\n20,3,\n30,{last},\n40,,1\n")
+    add()
+    plain, smoothed = (viewed(tmp_path, metric="info/cost", smooth=n) for n in (1, 2))
+    assert plain.groups[0].scores == smoothed.groups[0].scores == [6, 10]
+    assert plain.curves[0].mean.tolist() == [0, 3, 8]
+    assert smoothed.curves[0].mean.tolist() == [0, 1.5, 5.5]
+    assert [run.problem for run in plain.left_out] == ["no finite info/cost"]
+    assert not plain.published[plain.groups[0]] and viewed(tmp_path).published
+    with pytest.raises(InputError, match="Did you mean info/cost"):
+        viewed(tmp_path, metric="info/costs")
+
+
+def test_ignoring_a_key_merges_its_groups_and_says_so(add, tmp_path):
+    add(1, {"loss": {"gamma": 0.9}})
+    add(3, script_sha256=["b" * 64])
+    assert len(viewed(tmp_path, ignore=["loss.gamma"]).groups) == 2
+    merged = viewed(tmp_path, ignore=["loss", "script"])
+    assert [group.scores for group in merged.groups] == [[1, 3]]
+    assert "--ignore merged runs that differ in loss.gamma, script" in str(merged.flags[0])
+    for key, cause in {"loss.gama": "Did you mean loss.gamma", "env.name": "tasks"}.items():
+        with pytest.raises(InputError, match=cause):
+            viewed(tmp_path, ignore=[key])
+
+
+def test_a_label_names_a_group_but_hides_no_difference(add, table):
+    for label, gamma in [("ours", 0.9), ("ours", 0.9), ("theirs", 0.5), ("theirs", 0.6)]:
+        add(config={"logger": {"label": label}, "loss": {"gamma": gamma}})
+    add(config={"env": {"info_keys": []}, "eval": {"episodes": 10, "stop_at": None}})
+    add()
+    expected = {"ours": "2", "sac": "2", "theirs loss.gamma=0.5": "1", "theirs loss.gamma=0.6": "1"}
+    assert dict(table("scores", "label", "runs")) == expected
+
+
+def test_comparisons(add, tmp_path):
+    for label, scores in {
+        "a": [3, 4, 5, 6, 7],
+        "b": [1, 2, 3, 4, 5],
+        "c": [0, 1],
+        "d": [-9],
+    }.items():
+        for score in scores:
+            add(score, {"logger": {"label": label}})
+    pairs = {pair.a.label + pair.b.label: pair for pair in viewed(tmp_path).comparisons}
+    assert list(pairs) == ["ab", "ac", "ad", "bc", "bd", "cd"]
+    pair = pairs["ab"]
+    assert (pair.difference, pair.p_improvement, pair.note) == (2, 20.5 / 25, "")
+    half = 1.96 * (2 / 5 + 2 / 5) ** 0.5  # the resampled means are close to normal
+    assert [pair.difference_low, pair.difference_high] == pytest.approx(
+        [2 - half, 2 + half], abs=0.25
+    )
+    assert 0.4 < pair.p_low < pair.p_improvement < pair.p_high <= 1
+    assert "too few seeds" in pairs["ac"].note and pairs["ac"].difference_low > 0
+    assert "too few seeds" in pairs["ad"].note and pairs["ad"].difference_low is None
+
+
+@pytest.mark.parametrize(
+    ("label", "markdown", "tex"),
+    [
+        ("50% a_b", r"50% a\_b", r"50\% a\_b"),
+        ("a|b <i>$x$", r"a\|b \<i\>\$x\$", r"a$|$b $<$i$>$\$x\$"),
+        (r"\input{x}&#", r"\\input{x}\&#", r"$\backslash$input\{x\}\&\#"),
+        ("[λ] é 中 n-step --", r"\[λ\] é 中 n-step --", r"{[}$\lambda${]} é U+4E2D n-step {-}{-}"),
+    ],
+)
+def test_a_label_stays_text_in_a_paper(add, tmp_path, label, markdown, tex):
+    for score in (-1, -3):
+        add(score, {"logger": {"label": label}})
+    files = paper_files(viewed(tmp_path))
+    assert f"| Hopper-v4 | {markdown} | 2 | -2.00 ± 1.41 | -2.00 |" in files["scores.md"]
+    assert rf"Hopper-v4 & {tex} & $2$ & $-2.00 \pm 1.41$ &" in files["scores.tex"]

@@ -77,6 +77,6 @@ def _tex(text: str) -> str:
 
 def _letter(char: str) -> str:
     """What pdflatex would stop at is shown by its code point."""
-    base, *accents = unicodedata.normalize("NFD", char)
-    is_latin = ord(char) < 0x180 and base.isascii() and "\N{COMBINING OGONEK}" not in accents
+    parts = unicodedata.normalize("NFD", char)
+    is_latin = ord(char) < 0x180 and parts[0].isascii() and "\N{COMBINING OGONEK}" not in parts
     return char if is_latin or char in "ßøØæÆœŒłŁ" else f"U+{ord(char):04X}"

@@ -61,7 +61,7 @@ def overlooking(keys: Sequence[str], runs: list[SavedRun]) -> list[SavedRun]:
             replace(
                 run,
                 settings={
-                    key: value for key, value in run.settings.items() if not matches(key, keys)
+                    key: value for key, value in run.settings.items() if not matches(key, [*keys])
                 },
                 scripts=() if "script" in keys else run.scripts,
                 dataset="any dataset" if run.dataset and "dataset" in keys else run.dataset,
