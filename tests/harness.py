@@ -324,13 +324,19 @@ class Trainer:
 
         def save_policy(file, *, retrace=False, save=PolicyFile.save):
             """Exporting is most of a brief run's time."""
-            if export or (retrace and outcome.parts["run"]._session.cfg.eval.episodes):
-                save(file, retrace=retrace)
+            nonlocal export
+            export = export or (retrace and outcome.parts["run"]._session.cfg.eval.episodes)
+            save(file, retrace=retrace)
+
+        def write_policy(file, *arguments, write=PolicyFile.write):
+            if export:
+                write(file, *arguments)
 
         with contextlib.ExitStack() as patches:
             patches.enter_context(mock.patch.object(Run, "track", tracking))
             patches.enter_context(mock.patch.object(Run, "advance", advancing))
             patches.enter_context(mock.patch.object(PolicyFile, "save", save_policy))
+            patches.enter_context(mock.patch.object(PolicyFile, "write", write_policy))
             try:
                 if self.through_hydra or not _is_plain(script, arguments):
                     script.module.main(arguments)

@@ -24,7 +24,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from refrl.base.errors import InputError
+from refrl.base.errors import InputError, import_extra
 from refrl.base.settings import refuse_huge_yaml
 from refrl.base.sources import read_sources
 from refrl.launch.config_files import PLUGINS
@@ -32,7 +32,6 @@ from refrl.launch.explain import explain
 from refrl.launch.job import Choices, Job, Train, describe_launch
 from refrl.launch.messages import exit_status
 from refrl.launch.overrides import asks_for_sweep, quote, rewrite
-from refrl.launch.search import Search
 from refrl.launch.sweep import sweeping
 
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError)
@@ -80,8 +79,12 @@ def _launch_id(script: Path, arguments: list[str]) -> str:
 def _configuring(job: Job, arguments: list[str]) -> Iterator[None]:
     launch_id = _launch_id(job.script, arguments)
     OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
-    for plugin in (*PLUGINS, Search):
+    for plugin in PLUGINS:
         Plugins.instance().register(plugin)
+    if "hydra/sweeper=optuna" in arguments:
+        Plugins.instance().register(
+            import_extra("hydra_plugins._refrl", "optuna", "A search").Search
+        )
     try:
         yield
     except CONFIG_ERRORS as error:

@@ -22,8 +22,6 @@ MAX_CHOICES = 10_000
 
 
 class Search(Sweeper):
-    __module__ = "hydra_plugins.refrl"  # Hydra builds no plugin that is named otherwise
-
     def __init__(self, n_trials: int, n_jobs: int | None, sampler: Any, params: Any) -> None:
         self._trials, self._at_once, self._seed = n_trials, n_jobs, sampler.seed
         self._ranges = [f"{key}={value}" for key, value in (params or {}).items()]

@@ -22,12 +22,13 @@ class Best:
         self._score: float | None = None
         self._weights: dict[str, Tensor] = {}
 
-    def offer(self, step: int, score: float) -> None:
+    def offer(self, step: int, score: float, is_last: bool = False) -> None:
         """A tie goes to the later policy, which has learned for longer."""
         if self._score is None or score >= self._score:
             live = self._policy.state_dict()
             self._weights = {name: value.to("cpu", copy=True) for name, value in live.items()}
             self.step, self._score = step, score
+        if is_last or self.step == step:
             self._write()
 
     def _write(self) -> None:

@@ -156,7 +156,7 @@ class Session:
     def _score_best(self, final: dict[str, float]) -> dict[str, Any]:
         """The last policy competes too. If it is alone, its episodes have chosen nothing."""
         is_alone = self._best.step is None
-        self._best.offer(self.step, final["eval/return"])
+        self._best.offer(self.step, final["eval/return"], is_last=True)
         seed, best = (self._evaluation.final_seed, final) if is_alone else self._evaluation.best()
         mean, std = best["eval/return"], best["eval/return_std"]
         return {"best_return_mean": mean, "best_return_std": std, "best_seed": seed}

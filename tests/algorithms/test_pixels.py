@@ -67,7 +67,7 @@ def test_atari_learns_from_clipped_lives_but_logs_whole_games():
     steps = next(
         iter(refrl.make_collector(env, lambda _: torch.randint(6, (1,), generator=generator), cfg))
     )[0]
-    score, length, _ = episodes_in(steps)[0]
+    score, length, *_ = episodes_in(steps)[0]
     game = steps[:length]
     hits = game["next", "reward"].sum()
     assert game["next", "reward"].max() == 1

@@ -35,8 +35,8 @@ def test_ppo_with_a_cost_constraint(train, tmp_path):
         torch.testing.assert_close(outcome.steps["next", "info", "cost"], (action + 1) ** 2 / 4)
         per_episode = 2 * outcome.steps["next", "info", "cost"].reshape(4, -1).mean(1)
         assert outcome.column("info/cost") == pytest.approx(per_episode.tolist(), rel=1e-5)
-        (score,), (cost,) = outcome.column("eval/return"), outcome.column("eval/info/cost")
-        assert cost == pytest.approx((score / 2 + 1) ** 2 / 2, rel=1e-5)
+        played = outcome.exported()(torch.tensor([[0.0], [0.5]]))
+        assert outcome.column("eval/info/cost") == pytest.approx([((played + 1) ** 2).sum() / 4])
         costs[limit] = per_episode[-1].item() / 2
     assert costs[0.2] == pytest.approx(0.2, abs=0.1) and costs[1] > 0.8
 
@@ -70,6 +70,8 @@ def test_sac_with_resets_stays_compiled_and_resumes_exactly(
         SCRIPTS["sac"], tmp_path / "resets", ("        run.advance", loop), norm, logged
     )
     brief = (
+        "env=pendulum",
+        "optim.utd_ratio=1",
         "collector.init_random_frames=8",
         "collector.total_frames=32",
         "collector.frames_per_batch=1",

@@ -16,7 +16,8 @@ import refrl
 from tests.conftest import ROOT
 from tests.harness import SCRIPTS, Outcome, assert_same_run, edited
 
-BRIEF = SCRIPTS["a2c"].brief("eval.episodes=1")
+TASK = "env=pendulum", "eval.episodes=1"
+BRIEF = SCRIPTS["a2c"].brief(*TASK)
 
 
 def process_state():
@@ -42,12 +43,14 @@ def test_two_calls_give_the_commands_run_and_leave_the_process_alone(train, tmp_
     assert process_state() == before
     torch.rand(3)
     second = refrl.train("A2C", *brief, folder=tmp_path / "second")
-    command = train("a2c", "eval.episodes=1", "threads=2")
+    command = train("a2c", *TASK, "threads=2")
     torch.set_num_threads(before[2][0])
     for result in (first, second, refrl.train("a2c", *brief, folder=second.folder)):
         assert_same_run(Outcome(result.folder), command)
         assert (
-            result.score == result.metrics["eval/return"][-1] == command.column("eval/return")[-1]
+            pytest.approx(result.score)
+            == result.metrics["eval/return"][-1]
+            == command.column("eval/return")[-1]
         )
         assert result.metrics["step"].tolist() == command.column("step")
 

@@ -15,7 +15,7 @@ A2C = SCRIPTS["a2c"]
 def search(tmp_path):
     def search(*overrides, trials=3):
         sweeper = ["-m", "hydra/sweeper=optuna", f"hydra.sweeper.n_trials={trials}"]
-        arguments = A2C.brief("eval.episodes=1", *overrides)
+        arguments = A2C.brief("env=pendulum", "eval.episodes=1", *overrides)
         A2C.module.main([*sweeper, *arguments, f"hydra.sweep.dir={tmp_path / 'sweep'}"])
         return json.loads((tmp_path / "sweep" / "search.json").read_text(encoding="utf-8"))
 

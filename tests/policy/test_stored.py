@@ -142,7 +142,7 @@ def assert_onnx_agrees(folder, tmp_path):
 @pytest.mark.extras
 @each_script()
 def test_onnx_of_every_script(train, script, tmp_path):
-    assert_onnx_agrees(train(script, "eval.episodes=1").folder, tmp_path)
+    assert_onnx_agrees(train(script, *script.on("Noise"), "eval.episodes=1").folder, tmp_path)
 
 
 @pytest.mark.extras

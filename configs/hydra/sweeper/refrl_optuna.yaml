@@ -1,5 +1,5 @@
 # hydra/sweeper=optuna. The keys are named as in Hydra's plugin, whose release needs Optuna 2.
-_target_: hydra_plugins.refrl.Search
+_target_: hydra_plugins._refrl.Search
 n_trials: 20
 n_jobs: null # trials at once; null: 1 without a launcher, else its n_jobs, or 4
 sampler:
