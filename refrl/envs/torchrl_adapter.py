@@ -28,9 +28,9 @@ def without_init_stats() -> AbstractContextManager[None]:
     return replaced(ObservationNorm, "init_stats", refuse)
 
 
-def _space(spec: Any) -> spaces.Space:
+def _space(spec: Any, omit: Sequence[str] = ()) -> spaces.Space:
     if isinstance(spec, data.Composite):
-        fields = {key: part for key, part in spec.items() if key not in BOOKKEEPING}
+        fields = {key: part for key, part in spec.items() if key not in {*BOOKKEEPING, *omit}}
         return spaces.Dict({key: _space(part) for key, part in fields.items()})
     shape = tuple(spec.shape)
     if isinstance(spec, data.Binary):
@@ -72,7 +72,7 @@ class FromTorchRL(gymnasium.Env):
                 raise learned_statistics(type(part).__name__)
         self._env, self._random_state = env, torch.get_rng_state()
         self._info_keys = ("is_success", "success", *info_keys)
-        self._fields = cast(spaces.Dict, _space(env.observation_spec.exclude(*info_keys)))
+        self._fields = cast(spaces.Dict, _space(env.observation_spec, info_keys))
         self._only = next(iter(self._fields)) if len(self._fields) == 1 else None
         self.observation_space = self._fields[self._only] if self._only else self._fields
         self.action_space = _space(env.action_spec)

@@ -36,7 +36,9 @@ def test_ppo_with_a_cost_constraint(train, tmp_path):
         per_episode = 2 * outcome.steps["next", "info", "cost"].reshape(4, -1).mean(1)
         assert outcome.column("info/cost") == pytest.approx(per_episode.tolist(), rel=1e-5)
         played = outcome.exported()(torch.tensor([[0.0], [0.5]]))
-        assert outcome.column("eval/info/cost") == pytest.approx([((played + 1) ** 2).sum() / 4])
+        assert outcome.column("eval/info/cost") == pytest.approx(
+            [((played + 1) ** 2).sum().item() / 4]
+        )
         costs[limit] = per_episode[-1].item() / 2
     assert costs[0.2] == pytest.approx(0.2, abs=0.1) and costs[1] > 0.8
 

@@ -83,7 +83,7 @@ def test_evaluation_and_the_export_tell_of_resets_too(train, tmp_path, capsys):
 def test_finished_episodes_travel_with_their_batch():
     steps = collect(with_a_default)
     lengths = steps["next", "observation"][steps["next", "done"][..., 0]][:, 2].tolist()
-    expected = [(7 * length, length, length % 2) for length in lengths]
+    expected = [(7 * length, length, length % 2, {}) for length in lengths]
     assert episodes_in(steps) == episodes_in(steps.clone().reshape(-1)) == expected
     with pytest.warns(UserWarning, match="logs no train/return"):
         assert episodes_in(steps.select("observation")) == []

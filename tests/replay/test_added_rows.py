@@ -25,7 +25,6 @@ def marked(rows):
 @given(st.sampled_from(list(TASKS)), st.integers(1, 3), st.booleans(), st.booleans(), st.data())
 def test_added_rows_change_nothing_for_the_real_ones(task, envs, flat, prioritized, data):
     options = {"env__num_envs": envs, "env__frame_stack": 2, "replay_buffer__n_step": 3}
-    options |= {"checkpoint__replay": True}
     cfg, env, batches = build(
         task,
         replay_buffer__prioritized=prioritized,

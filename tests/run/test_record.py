@@ -360,9 +360,8 @@ def test_a_requeued_job_continues_its_own_run(tmp_path, monkeypatch):
 
 
 def test_a_long_curve_is_averaged(finished):
+    steps = range(100, 10_100)  # without the final step, whose row must be the summary's score
     with (finished.folder / "metrics.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("step", "eval/return"), *((i, i) for i in range(10_000))])
+        csv.writer(file).writerows([("step", "eval/return"), *((i, i) for i in steps)])
     (curve,) = examine(find_runs([finished.folder])).curves
-    assert (
-        curve.steps.tolist() == list(range(4, 10_000, 5)) and (curve.mean == curve.steps - 2).all()
-    )
+    assert curve.steps.tolist() == list(steps[4::5]) and (curve.mean == curve.steps - 2).all()

@@ -214,11 +214,9 @@ class Watch:
         if isinstance(thing, torch.optim.Optimizer):
             self.optimizers.append(thing)
             moments = [moment for state in thing.state.values() for moment in state.values()]
-            self._moments += [thing, thing.state]
+            self._moments += [thing, thing.state, *moments]
             if self._are_unused(moments):
                 self._seen[id(thing.state)] = thing.state
-            else:
-                self._moments += moments
         is_layer = isinstance(thing, torch.nn.Module) and _package(kind) in TORCH_FAMILY
         if is_layer and self._are_unused(list(thing.parameters())):
             return
