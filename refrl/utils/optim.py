@@ -32,7 +32,7 @@ class RMSprop(torch.optim.Optimizer):
     ) -> None:
         options = {"lr": torch.tensor(float(lr)), "decay": decay, "eps": eps, "centered": centered}
         super().__init__(params, options)
-        self.initial_square = initial_square
+        self.defaults["initial_square"] = initial_square  # a copy keeps no other attribute
         move_to_parameters(self)
 
     @torch.no_grad()
@@ -42,7 +42,7 @@ class RMSprop(torch.optim.Optimizer):
             for param in (param for param in group["params"] if param.grad is not None):
                 state, grad = self.state[param], param.grad
                 if not state:  # at the first step, and after a reset
-                    state["square"] = torch.full_like(param, self.initial_square)
+                    state["square"] = torch.full_like(param, self.defaults["initial_square"])
                     if group["centered"]:
                         state["mean"] = torch.zeros_like(param)
                 variance = state["square"].lerp_(grad * grad, rate)

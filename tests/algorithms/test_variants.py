@@ -24,9 +24,17 @@ LAGRANGIAN = (
 
 def test_ppo_with_a_cost_constraint(train, tmp_path):
     script = edited(SCRIPTS["ppo"], tmp_path / "safe", *LAGRANGIAN)
-    settings = """env.name=tests.tasks:Costly env.info_keys=cost eval.episodes=1 compile=false
-        collector.total_frames=5120 collector.frames_per_batch=128 logger.interval=1280
-        optim.epochs=2 optim.lr=3e-3""".split()
+    settings = [
+        "env.name=tests.tasks:Costly",
+        "env.info_keys=cost",
+        "eval.episodes=1",
+        "compile=false",
+        "collector.total_frames=5120",
+        "collector.frames_per_batch=128",
+        "logger.interval=1280",
+        "optim.epochs=2",
+        "optim.lr=3e-3",
+    ]
     costs = {}
     for limit in (0.2, 1):
         arguments = [*settings, f"+limit={limit}", f"hydra.run.dir={tmp_path / str(limit)}"]
@@ -49,11 +57,12 @@ def test_a_misspelt_info_key_is_refused(train, capsys):
     assert "Did you mean cost?" in capsys.readouterr().err
 
 
+FRESH = "refrl.Adam(agent.critics.parameters(), 1e-3)"
 RESETS = {
     "cleared": "agent.critic_optimizer.state.clear()",
-    "reloaded": "agent.critic_optimizer.load_state_dict(refrl.Adam(agent.critics.parameters(), 1e-3).state_dict())",
-    "replaced": "agent.critic_optimizer = refrl.Adam(agent.critics.parameters(), 1e-3)",
-}  # fmt: skip
+    "reloaded": f"agent.critic_optimizer.load_state_dict({FRESH}.state_dict())",
+    "replaced": f"agent.critic_optimizer = {FRESH}",
+}
 
 
 @pytest.mark.parametrize("reset", RESETS)
@@ -103,10 +112,15 @@ def test_dqn_with_a_second_buffer(train, tmp_path):
     script = edited(
         SCRIPTS["dqn"],
         tmp_path / "surprises",
-        ("    run.track(env, policy, ", '    hard = refrl.make_replay_buffer(env, cfg, name="hard")\n    run.track(env, policy, hard=hard, '),
         (
-            "            replay.update_tensordict_priority(batch)\n",
-            '            hard.extend(batch[batch["td_error"].topk(4).indices])\n            update(hard.sample())\n',
+            "    run.track(env, policy, ",
+            """    hard = refrl.make_replay_buffer(env, cfg, name="hard")
+    run.track(env, policy, hard=hard, """,
+        ),
+        (
+            "replay.update_tensordict_priority(batch)",
+            """hard.extend(batch[batch["td_error"].topk(4).indices])
+            update(hard.sample())""",
         ),
     )  # fmt: skip
     brief = "replay_buffer.n_step=3", "optim.utd_ratio=1", "collector.total_frames=64"

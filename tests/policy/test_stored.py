@@ -86,7 +86,8 @@ def test_load_policy_plays_as_the_evaluation_did(tmp_path, task, monkeypatch):
         (observation, _), ends = env.reset(seed=seed + episode), ()
         policy.reset()
         while not any(ends):
-            assert env.action_space.contains(action := policy(observation))
+            action = policy(observation)
+            assert env.action_space.contains(action)
             observation, reward, *ends, _ = env.step(action)
             taken.append(reward)
     assert sum(taken) / 3 == pytest.approx(result.score, rel=1e-9)

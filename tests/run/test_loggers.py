@@ -1,13 +1,18 @@
 """wandb and TensorBoard get what metrics.csv gets. wandb stays offline."""
 
+import io
 import shlex
 from unittest import mock
 
+import numpy as np
 import pytest
 import wandb
 from omegaconf import OmegaConf
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.cli import cli
+
+from tests.harness import SCRIPTS, edited
 
 TASK = ("env=pendulum", "env.kwargs.g=9")
 KEY = "0" * 40
@@ -79,3 +84,30 @@ def test_tensorboard_has_every_row_once_after_a_resume(train):
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss/critic")
     assert [event.step for event in events] == [48, 64, 80, 96]
     assert [event.value for event in events] == pytest.approx(run.column("loss/critic"))
+
+
+def with_media(folder):
+    media = (
+        """{"histogram/action": steps["action"], "image/ramp": torch.arange(12).view(3, 4) / 11}"""
+    )
+    loop = "for steps in collector:\n"
+    return edited(SCRIPTS["sac"], folder, (loop, f"{loop}        run.log({media})\n"))
+
+
+def test_tensorboard_gets_histograms_and_images(train, tmp_path):
+    run = train(with_media(tmp_path / "copy"), *TASK, "logger.backend=tensorboard")
+    events = EventAccumulator(str(run.folder / "tensorboard"), {"histograms": 0, "images": 0})
+    histograms, images = events.Reload().Histograms("histogram/action"), events.Images("image/ramp")
+    assert [each.step for each in histograms] == run.column("step") == [i.step for i in images]
+    last = histograms[-1].histogram_value
+    assert last.sum == pytest.approx(run.steps["action"].flatten()[-int(last.num) :].sum().item())
+    picture = np.array(Image.open(io.BytesIO(images[0].encoded_image_string)))
+    assert picture.shape == (3, 4, 3) and picture[..., 0].ravel()[[0, -1]].tolist() == [0, 255]
+
+
+def test_wandb_gets_histograms_and_images(train, no_key, tmp_path):
+    run = train(with_media(tmp_path / "copy"), *TASK, "logger.backend=wandb")
+    wandb.teardown()
+    (part,) = run.folder.glob("wandb/offline-run-*")
+    assert b"histogram/action" in next(part.glob("*.wandb")).read_bytes()
+    assert {Image.open(file).size for file in part.rglob("ramp*.png")} == {(4, 3)}
