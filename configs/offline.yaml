@@ -19,6 +19,8 @@ data:
     next_observations: null
     episode: null # an id, in place of the flags
     episode_starts: null # in place of the flags
+    action_masks: null # read with env.action_mask
+    next_action_masks: null
   # The rest apply without a simulator.
   held_out: 0.1 # share of the episodes
   action_low: null # a number or a list; null: the data's own range

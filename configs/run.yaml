@@ -21,6 +21,7 @@ env:
   wrappers: [] # my_module.MyWrapper, or {_target_: my_module.MyWrapper, argument: value}
   num_envs: 1
   workers: 0 # processes that step the environments; 0 steps them in this one
+  action_mask: null # the legal actions: a key of info or of the observation, or a method
   info_keys: [] # numbers from a step's info, for batches, replay and the log: [cost]
   max_episode_steps: null # null keeps the task's own limit
   frame_stack: 1

@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from refrl.launch.in_python import start as start
     from refrl.launch.in_python import train as train
     from refrl.replay.buffer import make_replay_buffer as make_replay_buffer
+    from refrl.replay.goals import Goals as Goals
     from refrl.run.run import Run as Run
     from refrl.tools.trained import load_policy as load_policy
     from refrl.utils.advantage import estimate_advantage as estimate_advantage
     from refrl.utils.batches import minibatches as minibatches
     from refrl.utils.networks import CategoricalHead as CategoricalHead
     from refrl.utils.networks import ImageEncoder as ImageEncoder
+    from refrl.utils.networks import make_encoder as make_encoder
+    from refrl.utils.networks import only_legal as only_legal
     from refrl.utils.networks import orthogonal_init as orthogonal_init
     from refrl.utils.normalize import Normalizer as Normalizer
     from refrl.utils.normalize import RewardScaler as RewardScaler

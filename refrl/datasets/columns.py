@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from refrl.base.errors import InputError, say
 from refrl.envs.observations import Layout, Observations, layout_of_space
+from refrl.envs.records import Records
 
 Header = tuple[tuple[int, ...], np.dtype]  # the shape and dtype of an array that is not read yet
 
@@ -24,24 +25,15 @@ def space_of_arrays(headers: Mapping[str, Header], key: str) -> spaces.Space:
     return spaces.Dict({name: space_of_arrays(headers, f"{key}/{name}") for name in names})
 
 
-def refuse_images(space: spaces.Space) -> None:
-    for suffix, part in layout_of_space(space).items():
-        if Observations(part).is_image:
-            raise InputError(
-                f"observations{suffix} holds images, of shape {part.shape}. Datasets of images "
-                "are not supported: store a vector of features for each instead."
-            )
-
-
-def fit_layout(stored: spaces.Space, task: Observations, is_ordered: bool) -> Layout:
+def fit_layout(stored: spaces.Space, task: Observations | Records, is_ordered: bool) -> Layout:
     """How to read observations that are stored in one space, so that they mean the task's."""
     have, need = layout_of_space(stored), task.parts
-    spelled = {key.casefold(): key for key in have}
+    spelled = {} if task.images else {key.casefold(): key for key in have}
     found = {key if key in have else spelled.get(key.casefold(), key): need[key] for key in need}
     if have.keys() == found.keys() and all(_same_part(have[key], found[key]) for key in found):
         return found
     by_position = "" in have or "" in need or (is_ordered and not have.keys() & found.keys())
-    if by_position and spaces.flatdim(stored) == spaces.flatdim(task.space):
+    if by_position and not task.images and spaces.flatdim(stored) == spaces.flatdim(task.space):
         if len(need) > 1 or (len(have) > 1 and not is_ordered):
             say(
                 f"Warning: the names do not match, so its observations ({describe_layout(have)}) "

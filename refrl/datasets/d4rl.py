@@ -14,6 +14,7 @@ from refrl.datasets.d4rl_scale import REFERENCE_SCORES
 from refrl.datasets.ends import settle_ends
 from refrl.datasets.episodes import Episodes
 from refrl.datasets.fields import Fields
+from refrl.datasets.frames import Reading
 from refrl.datasets.source import ReferenceScores, Source
 
 SUFFIXES = (".hdf5", ".h5", ".npz", *tables.SUFFIXES)
@@ -54,11 +55,16 @@ def _check_headers(fields: Fields) -> None:
             raise InputError(f"next_{key} must have the shape of {key}, {shapes[key]}.")
 
 
-def _read(fields: Fields, layout: columns.Layout, step_limit: int | None) -> Episodes:
+def _read(fields: Fields, reading: Reading, step_limit: int | None) -> Episodes:
     def flags(field: str) -> Any:
         return columns.flags(fields.read(field), field) if field in fields else None
 
-    observations = columns.flat_observations(fields.read, "observations", layout)
+    def read_masks(key: str) -> np.ndarray:
+        """Without next masks, an episode's last one is unknown, and allows everything."""
+        known = key != "next_action_masks" or key in fields
+        return fields.read(key) if known else np.ones_like(fields.read("action_masks"))
+
+    observations = reading.frames(fields.read, "observations")
     breaks, name = np.zeros(len(observations), bool), fields.path.name
     if "episode" in fields:
         ids = fields.read("episode").reshape(len(breaks), -1)
@@ -72,10 +78,17 @@ def _read(fields: Fields, layout: columns.Layout, step_limit: int | None) -> Epi
         terminals = breaks.copy() if timeouts is None else breaks & ~timeouts
     following = observations
     if recorded := "next_observations" in fields:
-        following = columns.flat_observations(fields.read, "next_observations", layout)
-        breaks[:-1] |= (following[:-1] != observations[1:]).any(axis=1)
+        following = reading.frames(fields.read, "next_observations")
+        breaks[:-1] |= (following[:-1] != observations[1:]).any(
+            axis=tuple(range(1, following.ndim))
+        )
     terminated, done = settle_ends(terminals, timeouts, breaks, step_limit, name)
-    last_observations = following[done]
+    apart = "action_masks" if "action_masks" in fields else None
+    observations = reading.with_masks(observations, fields.read, "observations", apart)
+    if recorded:
+        apart = apart and "next_action_masks"
+        following = reading.with_masks(following, read_masks, "next_observations", apart)
+    last_observations = (following if recorded else observations)[done]
     del following
     if recorded and len(done) > 100 and np.count_nonzero(done & ~terminated) > len(done) / 2:
         say(

@@ -14,12 +14,12 @@ class Episodes:
     copy of one column that `keep` makes.
     """
 
-    observations: np.ndarray  # float32 [rows, features]
+    observations: np.ndarray  # a frame for each row
     actions: np.ndarray  # float32 or int64 [rows, ...]
     rewards: np.ndarray  # float32 [rows]
     done: np.ndarray  # bool [rows]
     terminated: np.ndarray  # bool [episodes]
-    last_observations: np.ndarray  # float32 [episodes, features]
+    last_observations: np.ndarray  # a frame for each episode
     last_recorded: np.ndarray  # bool [episodes]; if not, the last row's own observation stands in
     as_flagged: np.ndarray | None = None  # `terminated` before time-outs were told from it
 
@@ -44,7 +44,7 @@ class Episodes:
     def _digest(self, terminated: np.ndarray | None) -> str:
         digest = hashlib.sha256()
         for column in list((vars(self) | {"terminated": terminated}).values())[:-1]:
-            digest.update(np.ascontiguousarray(column).data)
+            digest.update(np.ascontiguousarray(column).view(np.uint8).data)
         return digest.hexdigest()[:16]
 
     def keep(self, rows: np.ndarray, episodes: np.ndarray) -> None:
@@ -89,7 +89,7 @@ class Episodes:
     def _cut_only_episode(self, row: int) -> None:
         self.done[row - 1] = True
         self.terminated = np.append(False, self.terminated)
-        self.last_observations = np.vstack([self.observations[row], self.last_observations])
+        self.last_observations = np.concatenate([self.observations[[row]], self.last_observations])
         self.last_recorded = np.append(True, self.last_recorded)
 
 

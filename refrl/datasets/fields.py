@@ -17,7 +17,7 @@ from refrl.datasets.columns import space_of_arrays
 OBSERVATIONS = ("observations", "next_observations")
 FLAGS = ("terminals", "timeouts", "episode_starts")
 ENDS = (*FLAGS, "episode")
-FIELDS = (*OBSERVATIONS, "actions", "rewards", *ENDS)
+FIELDS = (*OBSERVATIONS, "actions", "rewards", *ENDS, "action_masks", "next_action_masks")
 FLAG_NAME = re.compile(r"done|termina|trunc|time_?(out|limit)|episode|is_(last|first)", re.I)
 NEXT_NAME = re.compile(r"next|obs2|_tp1", re.I)
 

@@ -1,7 +1,7 @@
 """`load_dataset`: from the value of `dataset=` to transitions that fit the task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ from refrl.base.seeds import make_generator
 from refrl.datasets import actions, columns, d4rl, demo, minari_reader, minari_store
 from refrl.datasets.densify import densify_in_place
 from refrl.datasets.episodes import Episodes
+from refrl.datasets.frames import Reading, settle_masks
 from refrl.datasets.source import ReferenceScores, Source
 from refrl.datasets.task import settle_task, step_limit
-from refrl.datasets.transitions import to_transitions
-from refrl.envs.build import probe_spaces
-from refrl.envs.observations import Observations, layout_of_space
-from refrl.envs.spaces import Actions, Spaces
+from refrl.datasets.transitions import Film, take_films, to_transitions
+from refrl.envs.build import plain, probe_spaces
+from refrl.envs.observations import is_image, layout_of_space
+from refrl.envs.spaces import Spaces, make_spaces
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Dataset:
     episode_returns: np.ndarray  # raw and undiscounted, held-out episodes included
     fingerprints: tuple[str, ...]
     reference_scores: ReferenceScores | None = None
+    films: dict[Any, Film] = field(default_factory=dict)  # the images, which `transitions` lacks
 
     def normalized_score(self, score: float) -> tuple[str, float] | None:
         """Whose scale it is, and the score on it: 0 for a random policy, 100 for an expert."""
@@ -80,13 +82,14 @@ def _check_settings(cfg: DictConfig) -> None:
 
 def _load(name: str, cfg: DictConfig, discrete: bool) -> Dataset:
     source = _open(name, cfg.data.get("columns") or {})
-    columns.refuse_images(source.observation_space)
     if cfg.env.name is None:
         episodes, spaces = _read_without_task(source, cfg, discrete)
     else:
         episodes, spaces = _read_for_task(source, cfg.env)
     fingerprints, returns = episodes.digests(), episodes.returns()
     episodes.actions = actions.encode_actions(episodes.actions, spaces.actions)
+    if spaces.mask:
+        settle_masks(episodes, spaces.mask)
     if cfg.reward.densify:  # first, because a row that is dropped may hold the only reward
         rewards, done = (torch.from_numpy(x)[:, None] for x in (episodes.rewards, episodes.done))
         densify_in_place(rewards, done, cfg.reward.densify_discount)
@@ -98,7 +101,8 @@ def _load(name: str, cfg: DictConfig, discrete: bool) -> Dataset:
     return Dataset(
         name=name,
         spaces=spaces,
-        transitions=to_transitions(episodes, cfg.env.frame_stack),
+        transitions=to_transitions(episodes, cfg.env.frame_stack, spaces.observations.images),
+        films=take_films(episodes, spaces.observations.images),
         held_out=None if held_out is None else to_transitions(held_out, cfg.env.frame_stack),
         episode_returns=returns,
         fingerprints=fingerprints,
@@ -139,16 +143,17 @@ def _read_for_task(source: Source, env: DictConfig) -> tuple[Episodes, Spaces]:
     spaces = probe_spaces(env)
     layout = columns.fit_layout(source.observation_space, spaces.observations, source.is_ordered)
     actions.check_stored_space(source.action_space, spaces.actions)
-    return source.read(layout, step_limit(env)), spaces
+    reading = Reading(layout, bool(spaces.observations.images), env.get("action_mask"))
+    return source.read(reading, step_limit(env)), spaces
 
 
 def _read_without_task(source: Source, cfg: DictConfig, discrete: bool) -> tuple[Episodes, Spaces]:
     layout = layout_of_space(source.observation_space)
-    episodes = source.read(layout, step_limit(cfg.env))
+    reading = Reading(layout, any(map(is_image, layout.values())), cfg.env.get("action_mask"))
+    episodes = source.read(reading, step_limit(cfg.env))
     space = actions.infer_action_space(episodes.actions, source.action_space, cfg.data, discrete)
     say(
         f"No simulator. Observations: {columns.describe_layout(layout)}. Actions: {space}; "
         "data.action_low and data.action_high set other bounds."
     )
-    observations = Observations(source.observation_space, cfg.env.frame_stack)
-    return episodes, Spaces(observations, Actions(space))
+    return episodes, make_spaces(source.observation_space, space, plain(cfg.env))

@@ -20,6 +20,7 @@ from refrl.datasets import columns
 from refrl.datasets.archives import hdf5_headers, open_hdf5, reading
 from refrl.datasets.ends import settle_ends
 from refrl.datasets.episodes import Episodes
+from refrl.datasets.frames import Read, Reading
 from refrl.datasets.source import ReferenceScores, Source, Task
 from refrl.datasets.tables import arrow, as_array
 
@@ -27,7 +28,6 @@ METADATA = "metadata.json"
 MAIN_DATA = "main_data.hdf5"
 FILES = (METADATA, MAIN_DATA)
 SETTINGS_KEY = "refrl_env"  # where `refrl collect` records its env settings in the metadata
-Read = Callable[[str], np.ndarray]
 
 
 def open_minari(data: Path) -> Source:
@@ -76,6 +76,7 @@ def _task(metadata: dict[str, Any]) -> Task | None:
             max_episode_steps=int(settings.get("max_episode_steps") or 0) or None,
             library=settings.get("library"),
             wrappers=list(settings.get("wrappers") or []),
+            action_mask=settings.get("action_mask"),
         )
     stored = metadata.get("eval_env_spec") or metadata.get("env_spec")
     if not stored:
@@ -101,10 +102,9 @@ def _reference_scores(metadata: dict[str, Any]) -> ReferenceScores | None:
 
 
 def _read(
-    path: Path, kind: str, count: int, rows: int, layout: columns.Layout, step_limit: int | None
+    path: Path, kind: str, count: int, rows: int, wanted: Reading, step_limit: int | None
 ) -> Episodes:
-    features = sum(map(spaces.flatdim, layout.values()))
-    observations, rewards = np.empty((rows, features), np.float32), np.empty(rows, np.float32)
+    observations, rewards = np.empty(0), np.empty(rows, np.float32)
     done, terminals, timeouts = (np.zeros(rows, bool) for _ in range(3))
     actions: np.ndarray | None = None
     last_observations, last_recorded, start = [], [], 0
@@ -112,7 +112,7 @@ def _read(
     with reading(path), open_hdf5(path) if kind == "hdf5" else nullcontext() as file:
         for index in range(count):
             read = partial(_read_array, file) if file else _arrow_episode(path / str(index), kind)
-            if not (found := _read_episode(read, f"episode_{index}", layout)):
+            if not (found := _read_episode(read, f"episode_{index}", wanted)):
                 continue
             episode, truncations = found
             stop = start + len(episode)
@@ -120,6 +120,10 @@ def _read(
                 raise miscount
             if actions is None:
                 actions = np.empty((rows, episode.actions.shape[1]), episode.actions.dtype)
+                first = episode.observations
+                observations = np.empty((rows, *first.shape[1:]), first.dtype)
+            if episode.observations.dtype != observations.dtype:
+                raise InputError(f"episode_{index} differs in its masks from those before it.")
             if actions.shape[1] != episode.actions.shape[1]:
                 raise InputError(f"episode_{index}/actions differs in shape from those before it.")
             if episode.actions.dtype == np.float32:
@@ -133,20 +137,26 @@ def _read(
             start = stop
     if actions is None or start != rows:
         raise miscount
-    last = np.frombuffer(b"".join(last_observations), np.float32).reshape(-1, features)
+    last = np.frombuffer(bytearray().join(last_observations), observations.dtype)
+    last = last.reshape(-1, *observations.shape[1:])
     terminated = settle_ends(terminals, timeouts, done, step_limit, "the dataset")[0]
     ends = terminated[done], last, np.array(last_recorded)
     return Episodes(observations, actions, rewards, done, *ends, as_flagged=terminals[done])
 
 
-def _read_episode(read: Read, name: str, layout: columns.Layout) -> Any:
+def _read_episode(read: Read, name: str, wanted: Reading) -> Any:
     """One stored episode, cut wherever a flag is set before its end; and its time-outs."""
     rewards = read(f"{name}/rewards")
     if not (steps := len(rewards)):
         return None
     actions, terminations = read(f"{name}/actions"), read(f"{name}/terminations")
     truncations = read(f"{name}/truncations")
-    observations = columns.flat_observations(read, f"{name}/observations", layout)
+    observations = wanted.frames(read, f"{name}/observations")
+    apart = f"{name}/infos/{wanted.mask}"
+    apart_is_there = wanted.mask is not None and _has(read, apart)
+    observations = wanted.with_masks(
+        observations, read, f"{name}/observations", apart if apart_is_there else None
+    )
     lengths = [len(observations), len(actions), len(terminations), len(truncations)]
     # Some published episodes lack their last observation.
     if lengths[0] not in (steps, steps + 1) or set(lengths[1:]) != {steps}:
@@ -171,6 +181,14 @@ def _read_episode(read: Read, name: str, layout: columns.Layout) -> Any:
     return episode, truncations
 
 
+def _has(read: Read, key: str) -> bool:
+    try:
+        read(key)
+    except (InputError, KeyError):
+        return False
+    return True
+
+
 def _arrow_episode(folder: Path, kind: str) -> Read:
     """One table, with a row for each observation: the other columns are padded at their end."""
     files = sorted(map(str, folder.glob(f"*.{kind}")))
@@ -182,7 +200,7 @@ def _arrow_episode(folder: Path, kind: str) -> Read:
         column = table[field].combine_chunks()
         for part in parts:
             column = column.field(part.removeprefix("_index_"))
-        return as_array(column)[: None if field == "observations" else steps]
+        return as_array(column)[: None if field in ("observations", "infos") else steps]
 
     return read
 

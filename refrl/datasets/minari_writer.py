@@ -28,6 +28,7 @@ class Episode(NamedTuple):
     rewards: Sequence[float]
     terminations: Sequence[bool]
     truncations: Sequence[bool]
+    infos: dict[str, np.ndarray] | None = None
 
 
 def check_new_id(dataset_id: str) -> Path:
@@ -95,8 +96,9 @@ def _write(data: Path, env: gym.Env, metadata: dict[str, Any], episodes: Iterabl
             rewards=np.asarray(rewards, np.float64),
             terminations=np.asarray(terminations, bool),
             truncations=np.asarray(truncations, bool),
+            infos=infos,
         )
-        for seed, observations, actions, rewards, terminations, truncations in episodes
+        for seed, observations, actions, rewards, terminations, truncations, infos in episodes
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import spaces
 
 from refrl.datasets.episodes import Episodes
-from refrl.envs.observations import Layout
+from refrl.datasets.frames import Reading
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Task:
     library: str | None = None
     wrappers: list[Any] = field(default_factory=list)
     entry_point: str | None = None
+    action_mask: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class ReferenceScores:
 @dataclass(frozen=True)
 class Source:
     observation_space: spaces.Space
-    read: Callable[[Layout, int | None], Episodes]  # the second argument is the task's step limit
+    read: Callable[[Reading, int | None], Episodes]  # the second argument is the task's step limit
     action_space: spaces.Space | None = None
     task: Task | None = None
     reference_scores: ReferenceScores | None = None

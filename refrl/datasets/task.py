@@ -52,6 +52,8 @@ def settle_task(env: DictConfig, task: Task | None) -> None:
         )
     if not named:
         _refuse_import(task)
+    if task.action_mask and env.get("action_mask") is None:  # it may name a method, to be called
+        say(f"Warning: it was recorded with env.action_mask={task.action_mask}, which is not set.")
     kwargs = _merged_kwargs(env, task)
     wrappers = env.wrappers or _trusted_wrappers(task, named)
     with open_dict(env):

@@ -1,39 +1,72 @@
 """From episodes to TorchRL's layout. The work is done in blocks, so that it needs little memory."""
 
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from tensordict import TensorDict
 from torchrl.envs.transforms import CatFrames
 
 from refrl.datasets.episodes import Episodes
+from refrl.envs.records import MASK, next_of, split
 
 STACK_BLOCK = 8192
 
 
-def to_transitions(episodes: Episodes, frame_stack: int) -> TensorDict:
+class Film(NamedTuple):
+    """A dataset's images, each held once."""
+
+    successors: torch.Tensor  # the frame that each row leads to
+    firsts: torch.Tensor  # the frame that each episode starts with
+
+
+def take_films(episodes: Episodes, keys: Iterable[Any]) -> dict[Any, Film]:
+    films, done = {}, episodes.done
+    for key in keys:
+        frames = split(episodes.observations)[key]
+        successors = np.roll(frames, -1, 0)
+        successors[done] = split(episodes.last_observations)[key]
+        films[key] = Film(torch.from_numpy(successors), torch.from_numpy(frames[np.roll(done, 1)]))
+    return films
+
+
+def to_transitions(episodes: Episodes, frame_stack: int, omit: Container[Any] = ()) -> TensorDict:
     """The result shares its memory with `episodes` where it can."""
-    frames, done = episodes.observations, episodes.done
-    observations = frames if frame_stack == 1 else _stack_frames(frames, done, frame_stack)
-    features = frames.shape[1]
+    done, lasts = episodes.done, split(episodes.last_observations)
+    terminated = np.zeros_like(done)
+    terminated[done] = episodes.terminated
+    fields: dict[Any, Any] = {"observation": {}, ("next", "observation"): {}}
+    for key, frames in split(episodes.observations).items():
+        if key not in omit:
+            stacks = _stacks(
+                np.ascontiguousarray(frames), lasts[key], done, 1 if key == MASK else frame_stack
+            )
+            fields[key], fields[next_of(key)] = map(torch.from_numpy, stacks)
+    fields |= {
+        "action": torch.from_numpy(episodes.actions),
+        "is_init": _column(np.roll(done, 1)),
+        ("next", "reward"): _column(episodes.rewards),
+        ("next", "terminated"): _column(terminated),
+        ("next", "truncated"): _column(done & ~terminated),
+        ("next", "done"): _column(done),
+    }
+    return TensorDict(fields, [len(done)])
+
+
+def _stacks(
+    frames: np.ndarray, lasts: np.ndarray, done: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the agent sees before and after each step."""
+    features, observations = frames.shape[1], frames
+    if count > 1:
+        flat = _stack_frames(frames.reshape(len(frames), -1), done, count)
+        observations = flat.reshape(len(frames), -1, *frames.shape[2:])
     following = np.empty_like(observations)
     following[:, :-features] = observations[:, features:]
     following[:-1, -features:] = frames[1:]
-    following[done, -features:] = episodes.last_observations
-    terminated = np.zeros_like(done)
-    terminated[done] = episodes.terminated
-    transitions = {
-        "observation": torch.from_numpy(observations),
-        "action": torch.from_numpy(episodes.actions),
-        "is_init": _column(np.roll(done, 1)),
-        "next": {
-            "observation": torch.from_numpy(following),
-            "reward": _column(episodes.rewards),
-            "terminated": _column(terminated),
-            "truncated": _column(done & ~terminated),
-            "done": _column(done),
-        },
-    }
-    return TensorDict(transitions, [len(done)])
+    following[done, -features:] = lasts
+    return observations, following
 
 
 def _column(values: np.ndarray) -> torch.Tensor:
@@ -42,7 +75,7 @@ def _column(values: np.ndarray) -> torch.Tensor:
 
 def _stack_frames(frames: np.ndarray, done: np.ndarray, count: int) -> np.ndarray:
     transform = CatFrames(count, dim=-1, in_keys=["observation"], done_key="done")
-    stacks = np.empty((len(frames), count * frames.shape[1]), np.float32)
+    stacks = np.empty((len(frames), count * frames.shape[1]), frames.dtype)
     for start in range(0, len(frames), STACK_BLOCK):
         # CatFrames takes the first row for an episode's first, so each block begins early.
         first = max(start - count + 1, 0)

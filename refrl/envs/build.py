@@ -16,8 +16,7 @@ from refrl.base.errors import InputError, import_extra, nearest, say
 from refrl.envs.checks import FirstEpisode, layers
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Settings, blaming
-from refrl.envs.observations import Observations
-from refrl.envs.spaces import Actions, Spaces
+from refrl.envs.spaces import Spaces, make_spaces
 from refrl.envs.wrappers import import_module, member, wrap
 
 FROM_OLD_GYM = "One for the old Gym must be updated, or converted with shimmy."
@@ -65,8 +64,7 @@ def build_single(settings: Settings, render: bool = False) -> gymnasium.Env:
 
 
 def spaces_of(env: gymnasium.Env, settings: Settings) -> Spaces:
-    observations = Observations(env.observation_space, settings["frame_stack"], _unflattened(env))
-    return Spaces(observations, Actions(env.action_space))
+    return make_spaces(env.observation_space, env.action_space, settings, _unflattened(env))
 
 
 def _unflattened(env: gymnasium.Env) -> gymnasium.Space | None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
+from torch import Tensor
 
 from refrl.base.errors import Diverged, say
 from refrl.base.seeds import make_generator
@@ -18,7 +19,9 @@ from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Episode
-from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
+from refrl.envs.observations import Observations
+from refrl.envs.policy_call import Inputs, Policy
+from refrl.envs.records import MASK, Records, field_of, next_of, split
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
@@ -38,12 +41,23 @@ def _finiteness_test(size: int) -> Callable[[np.ndarray], bool]:
     return lambda values: math.isfinite(small.dot(values.ravel()))
 
 
+def _frame_test(observations: Observations | Records) -> Callable[[np.ndarray], bool]:
+    tests = {
+        field_of(key): _finiteness_test(math.prod(part.shape))
+        for key, part in observations.arrays.items()
+        if part.dtype != np.uint8
+    }
+    if tests and isinstance(observations, Observations):
+        return tests["observation"]
+    return lambda frame: all(test(frame[name]) for name, test in tests.items())
+
+
 class Collector:
     """Yields batches of shape [env, time] in TorchRL's layout until the budget is spent."""
 
-    def __init__(self, env: Env, policy: Policy, cfg: DictConfig) -> None:
+    def __init__(self, env: Env, policy: Policy, cfg: DictConfig, memory: Tensor | None) -> None:
         self.frames = 0
-        self._env, self._policy, self._device = env, policy, torch.device(cfg.device)
+        self._env, self._device = env, torch.device(cfg.device)
         self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
         self._random_frames = cfg.collector.get("init_random_frames", 0)
         self._generator = make_generator(cfg.seed, "random actions")
@@ -51,21 +65,19 @@ class Collector:
         env.collectors.append(self)
 
         observations, actions, count = env.spaces.observations, env.spaces.actions, env.num_envs
-        self._observation: np.ndarray = np.zeros((count, *observations.shape), observations.dtype)
-        self._is_init = np.ones((count, 1), bool)
-        on_copy = acts_on_cpu_copy(cfg, policy, observations.is_image)
+        inputs = self._inputs = Inputs(policy, observations, count, memory)
+        self._observation, self._is_init = inputs.frames, inputs.is_init
+        on_copy = acts_on_cpu_copy(cfg, policy, bool(observations.images))
         self._copy = CpuCopy(policy) if on_copy else None
-        self._input = torch.from_numpy(self._observation)
-        self._extras = extra_inputs(policy, is_init=torch.from_numpy(self._is_init))
-        self._sent: list[Fields] = []
-        as_declared = observations.is_image and not env.settings.get("image_max")
-        self._brightest = (
-            0 if as_declared and env.observation_spec.space.high.max() == 255 else None
-        )
+        self._sent: Fields | None = None
+        self._brightest = {
+            key: 0
+            for key, image in observations.images.items()
+            if image.divisor(None) == 255 and not env.settings.get("image_max")
+        }
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
-        self._observation_ok = self._actions_ok = lambda _: True
-        if not observations.is_image:
-            self._observation_ok = _finiteness_test(observations.shape[0])
+        self._observation_ok = _frame_test(observations)
+        self._actions_ok: Callable[[np.ndarray], bool] = lambda _: True
         if actions.is_continuous:
             self._actions_ok = _finiteness_test(count * actions.shape[0])
 
@@ -74,39 +86,40 @@ class Collector:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 steps = self._collect(math.ceil(frames / self._env.num_envs))
-            if self._brightest is not None:
+            if self._brightest:
                 self._look_for_small_codes(steps)
             if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
-                groups = [leaves_of(steps), {0: self._input}, self._extras]
-                fields, *self._sent = send(groups, self._device)
+                fields, self._sent = send([leaves_of(steps), self._inputs.fields()], self._device)
                 steps = nest(fields, steps.shape)
             yield steps
 
     def _look_for_small_codes(self, steps: TensorDict) -> None:
-        self._brightest = max(self._brightest or 0, int(steps["observation"].max()))
+        self._brightest = {k: max(v, int(steps[k].max())) for k, v in self._brightest.items()}
         if self.frames < min(FRAMES_TO_JUDGE, self._total):
             return
-        if self._brightest <= LARGEST_CODE:
+        if (faintest := min(self._brightest.values())) <= LARGEST_CODE:
             say(
-                f"Warning: the images are declared up to 255, but none so far passes "
-                f"{self._brightest}. If they hold codes, set env.image_max to the largest code: "
-                "divided by 255, they are too faint to learn from."
+                f"Warning: the images are declared up to 255, but none so far passes {faintest}. "
+                "If they hold codes, set env.image_max to the largest code: divided by 255, they "
+                "are too faint to learn from."
             )
-        self._brightest = None
+        self._brightest = {}
 
     def _bind_policy(self) -> Callable[[], Fields]:
-        device = torch.device("cpu") if self._copy else self._device
-        return bind_policy(self._policy, self._input, self._extras, device, self._sent)
+        if self._copy:
+            return self._inputs.bind(torch.device("cpu"))
+        return self._inputs.bind(self._device, self._sent)
 
     def _collect(self, length: int) -> TensorDict:
-        simulators, actions = self._env.simulators, self._env.spaces.actions
+        simulators, spaces = self._env.simulators, self._env.spaces
         assert simulators is not None
         if not self._started:
             for i, first in enumerate(simulators.reset()):
                 self._begin_episode(i, first)
             self._started = True
         current, starting, observation_ok = self._observation, self._is_init, self._observation_ok
-        shape = (len(current), length)
+        shape, actions, mask = (len(current), length), spaces.actions, spaces.mask
+        legal = current[MASK] if mask else None
         observation = np.empty(shape + current.shape[1:], current.dtype)
         successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
         is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
@@ -126,7 +139,9 @@ class Collector:
                 is_init[:, t], starting[:], any_starting = starting, False, False
             action = chosen["action"][:, t]
             if self.frames < self._random_frames:
-                action[...] = actions.sample(self._generator, len(current))
+                action[...] = spaces.random_actions(self._generator, len(current), legal)
+            if mask:
+                mask.enforce(current[MASK], action)
             if not self._actions_ok(action):
                 raise Diverged(f"the policy's action is not finite at frame {self.frames + 1}")
 
@@ -153,9 +168,11 @@ class Collector:
                             *sums.values(),
                         )
 
-        outcome = {"observation": successor, "reward": reward, "done": terminated | truncated}
+        outcome = {"reward": reward, "done": terminated | truncated}
         outcome |= {"terminated": terminated, "truncated": truncated}
-        chosen |= {"observation": observation, "is_init": is_init, EPISODE_TOTALS: totals}
+        chosen |= {key: np.ascontiguousarray(part) for key, part in split(observation).items()}
+        chosen |= {"is_init": is_init, EPISODE_TOTALS: totals}
+        chosen |= {next_of(k): np.ascontiguousarray(part) for k, part in split(successor).items()}
         chosen |= {("next", key): value for key, value in outcome.items()}
         for index, key in enumerate(self._info_keys):
             chosen["next", "info", key] = info[index]
@@ -172,17 +189,20 @@ class Collector:
             "frames": self.frames,
             "generator": self._generator.bit_generator.state,
             "is_init": self._is_init.copy(),
+            "memory": None if (memory := self._inputs.memory) is None else memory.copy(),
             "simulators": simulators and simulators.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.frames, self._sent = state["frames"], []
+        self.frames, self._sent = state["frames"], None
         self._generator.bit_generator.state = state["generator"]
         if state["simulators"] is None or self._env.simulators is None:
             return
         observations, exact = zip(*self._env.simulators.restore(state["simulators"]), strict=True)
         self._observation[:] = observations
         self._is_init[:] = state["is_init"] | ~np.array(exact)[:, None]
+        if self._inputs.memory is not None:
+            self._inputs.memory[:] = state["memory"]
         self._started = True
         if not all(exact):
             settings = self._env.settings
@@ -208,9 +228,13 @@ def episodes_in(steps: TensorDict, keys: Sequence[str] = ()) -> list[Episode]:
     ]
 
 
-def make_collector(env: Env, policy: Policy, cfg: DictConfig) -> Collector:
+def make_collector(
+    env: Env, policy: Policy, cfg: DictConfig, *, memory: Tensor | None = None
+) -> Collector:
     """`policy(observation)` returns the action, or a dict of `action` and other fields to store.
 
     A policy with a parameter named `is_init` is also told which environments have just reset.
+    It must take `action_mask` if the task has one. With `memory`, one environment's at an episode's
+    start, it takes `memory` and returns the next.
     """
-    return Collector(env, policy, cfg)
+    return Collector(env, policy, cfg, memory)

@@ -1,19 +1,35 @@
 """The task as a training script sees it."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 
 from refrl.base.catalog import task_presets
 from refrl.base.errors import InputError
 from refrl.envs.atari import AtariGames
 from refrl.envs.build import plain, probe_spaces
 from refrl.envs.interface import Recorded, Simulators
+from refrl.envs.observations import Observations
 from refrl.envs.simulator import InProcess
 from refrl.envs.spaces import IF_CONTINUOUS, Actions, Spaces
 from refrl.envs.workers import InWorkers
+
+# A script names those of these traits that it can handle, so that an older copy refuses a new one.
+ON_REQUEST = ("structured", "float_images", "action_mask")
+
+
+def _spec(part: Observations, image_max: int | None) -> TensorSpec:
+    if not part.is_image:
+        return Unbounded(part.shape)
+    if brightest := part.divisor(image_max):
+        return Bounded(0, brightest, part.shape, dtype=torch.uint8)
+    space: Any = part.space
+    dtype = torch.float16 if part.dtype == "float16" else torch.float32
+    low, high = torch.tensor([space.low.min(), space.high.max()], dtype=torch.float64).to(dtype)
+    return Bounded(low, high, part.shape, dtype=dtype)
 
 
 def _action_spec(actions: Actions) -> TensorSpec:
@@ -27,7 +43,7 @@ def _action_spec(actions: Actions) -> TensorSpec:
 class Env:
     """A task's specs, and its simulators if the run collects. `make_env` builds one."""
 
-    def __init__(self, cfg: DictConfig, dataset: Recorded | None) -> None:
+    def __init__(self, cfg: DictConfig, dataset: Recorded | None, accept: Collection[str]) -> None:
         self.settings, self.dataset = plain(cfg.env), dataset
         self.name, self.num_envs = self.settings["name"], self.settings["num_envs"]
         if self.settings["restore"] == "auto":  # any other environment may be real hardware
@@ -41,23 +57,41 @@ class Env:
             self.spaces = self.simulators.spaces
         else:
             self.spaces = dataset.spaces if dataset else probe_spaces(cfg.env)
-        observations = self.spaces.observations
+        arrays = self.spaces.observations.arrays
         try:
-            observations.object_to_flattening(refuse=not cfg.get("resume"))  # a stored run goes on
+            self._refuse_unless(accept)
+            for part in arrays.values():
+                part.object_to_flattening(refuse=not cfg.get("resume"))  # a stored run goes on
         except InputError:
             self.close()
             raise
-        self.observation_spec: TensorSpec = Unbounded(observations.shape)
-        if brightest := observations.divisor(self.settings.get("image_max")):
-            self.observation_spec = Bounded(0, brightest, observations.shape, dtype=torch.uint8)
+        specs = {key: _spec(part, self.settings.get("image_max")) for key, part in arrays.items()}
+        self.observation_spec: TensorSpec = (
+            specs["observation"]
+            if "observation" in specs
+            else Composite({key[1]: spec for key, spec in specs.items()})
+        )
         self.action_spec = _action_spec(self.spaces.actions)
 
     def _start(self, seed: int, threads: int) -> Simulators:
         if self.settings["library"] == "ale":
+            if self.settings.get("action_mask") is not None:
+                raise InputError("env.action_mask: Atari games have no mask.")
             return AtariGames(self.settings, seed, threads)
         if self.settings["workers"]:
             return InWorkers(self.settings, seed)
         return InProcess(self.settings, seed, range(self.num_envs))
+
+    def _refuse_unless(self, accept: Collection[str]) -> None:
+        if unknown := set(accept) - set(ON_REQUEST):
+            raise InputError(f"make_env: accept takes {ON_REQUEST}, not {min(unknown)!r}.")
+        for trait, description in self.spaces.traits().items():
+            if trait in ON_REQUEST and trait not in accept:
+                raise InputError(
+                    f"{self.name or 'The dataset'} has {description}, which this script cannot "
+                    f'handle. One that can says so with make_env(cfg, accept=["{trait}"]): see '
+                    "docs/tasks.md for which do, and how."
+                )
 
     def refuse(self, **alternatives: str) -> None:
         """Stop if the task has a trait that is named here, and recommend the value instead.
@@ -81,6 +115,11 @@ class Env:
             self.simulators = None
 
 
-def make_env(cfg: DictConfig, dataset: Recorded | None = None) -> Env:
-    """The task that `cfg.env` describes, or with `env.name=null` only the dataset's spaces."""
-    return Env(cfg, dataset)
+def make_env(
+    cfg: DictConfig, dataset: Recorded | None = None, *, accept: Collection[str] = ()
+) -> Env:
+    """The task that `cfg.env` describes, or with `env.name=null` only the dataset's spaces.
+
+    It is refused if it is `structured`, has `float_images` or an `action_mask`, unless accepted.
+    """
+    return Env(cfg, dataset, accept)

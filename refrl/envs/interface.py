@@ -51,6 +51,7 @@ class Recorded(Protocol):
 
     spaces: Spaces
     transitions: Any
+    films: Any
     held_out: Any
     episode_returns: np.ndarray
     fingerprints: tuple[str, ...]

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from refrl.base.errors import InputError, say
 from refrl.envs.fitting import fitted
 
-MIN_IMAGE_SIDE, LARGE_SIDE = 7, 32
+MIN_IMAGE_SIDE, LARGE_SIDE, BRIGHT = 7, 32, 100
 Layout = dict[str, spaces.Space]  # the parts of an observation in order, by the suffix of the key
 
 
@@ -26,7 +26,7 @@ def layout_of_space(space: spaces.Space, suffix: str = "") -> Layout:
     return layout
 
 
-def _is_image(space: spaces.Space) -> bool:
+def is_image(space: spaces.Space) -> bool:
     if not isinstance(space, spaces.Box):
         return False
     shape = space.shape
@@ -45,6 +45,13 @@ def _sides(shape: tuple[int, ...]) -> int:
     return max(map(min, itertools.pairwise(shape)), default=0)
 
 
+def misfit(space: spaces.Space, error: Exception, name: str = "") -> InputError:
+    return InputError(
+        f"env.name: an observation{name} does not fit the observation_space, {space!s:.300}: "
+        f"{error}. Correct the one or the other."
+    )
+
+
 class Observations:
     """Turns an environment's observation into a frame; `stack` frames make an agent's input.
 
@@ -53,17 +60,18 @@ class Observations:
     """
 
     def __init__(
-        self, space: spaces.Space, stack: int = 1, named: spaces.Space | None = None
+        self, space: spaces.Space, stack: int = 1, named: spaces.Space | None = None, name: str = ""
     ) -> None:
-        self.space, self.stack = space, stack
-        self.is_image = _is_image(space)
+        self.space, self.stack, self._name = space, stack, name
+        self.is_image = is_image(space)
         self.channels_last = False
         self._layout = layout_of_space(space)
         self._check()
         self.named = self._layout if named is None else layout_of_space(named)
         resized = named is not None and spaces.flatdim(named) != spaces.flatdim(space)
         self.parts = self._layout if resized else self.named
-        self.dtype: type = np.uint8 if self.is_image else np.float32
+        kept = self.is_image and space.dtype in (np.uint8, np.float16)
+        self.dtype = np.dtype(space.dtype if kept else np.float32)
         self._is_vector = isinstance(space, spaces.Box) and not self.is_image
         self._brightest = 0.0  # of the images that did not come as uint8
         shape = space.shape or ()
@@ -76,26 +84,28 @@ class Observations:
         self.frame_shape = shape
         self.shape = (stack * shape[0], *shape[1:])
 
+    @property
+    def arrays(self) -> dict[Any, "Observations"]:
+        """By their keys in a batch. `Records` may have several."""
+        return {"observation": self}
+
+    @property
+    def images(self) -> dict[Any, "Observations"]:
+        return self.arrays if self.is_image else {}
+
     def divisor(self, chosen: int | None) -> int | None:
-        """What an image is divided by, given `env.image_max`."""
-        if not (self.is_image and isinstance(self.space, spaces.Box)):
+        """What a uint8 image is divided by, given `env.image_max`."""
+        if not (self.dtype == np.uint8 and isinstance(self.space, spaces.Box)):
             return None
         return chosen or int(self.space.high.max()) or 255
 
     def _check(self) -> None:
         space, leaves = self.space, self._layout.values()
-        if self.is_image and space.dtype != np.uint8:
+        if self.is_image and space.dtype != np.uint8 and np.dtype(space.dtype).kind != "f":
             raise InputError(
-                f"The observation is an image of {space.dtype}, shape {space.shape}; images must "
-                "be uint8. Convert it in a wrapper (env.wrappers), or flatten it on purpose with "
-                "gymnasium.wrappers.FlattenObservation."
-            )
-        images = [key[1:] for key, leaf in self._layout.items() if key and _is_image(leaf)]
-        if images:
-            raise InputError(
-                f"The observation has an image inside a {type(space).__name__}, which is not "
-                f"supported: {images[0]}, of {', '.join(key[1:] for key in self._layout)}. Use a "
-                "wrapper (env.wrappers) that returns the image alone or drops it."
+                f"The observation{self._name} is an image of {space.dtype}, shape {space.shape}; "
+                "images must be uint8 or floats. Convert it in a wrapper (env.wrappers), or "
+                "flatten it on purpose with gymnasium.wrappers.FlattenObservation."
             )
         if not space.is_np_flattenable or any(isinstance(leaf, spaces.Text) for leaf in leaves):
             raise InputError(
@@ -105,13 +115,20 @@ class Observations:
 
     def object_to_flattening(self, refuse: bool) -> None:
         """What looks like pictures but is no image is refused if it is large, else mentioned."""
+        space = self.space
+        if self.is_image and self.dtype != np.uint8 and isinstance(space, spaces.Box):
+            if BRIGHT <= (high := float(space.high.max())) < 1e30:
+                say(
+                    f"Warning: observation{self._name} is a float image declared up to {high:g}, "
+                    "and those are not divided. Make it uint8, or scale it to about 1."
+                )
         for key, part in self._layout.items():
             if self.is_image or (side := _sides(part.shape or ())) < MIN_IMAGE_SIDE:
                 continue
             message = (
-                f"observation{key} has shape {part.shape} and {part.dtype}, so it is not taken for "
-                "an image, and is flattened. An image is one uint8 frame, with channels or a bound "
-                "of 255: stack with env.frame_stack, not a wrapper, and convert with "
+                f"observation{self._name}{key} has shape {part.shape} and {part.dtype}, so it is not taken for "
+                "an image, and is flattened. An image is one frame with a channel axis, or a uint8 "
+                "one with a bound of 255: stack with env.frame_stack, not a wrapper, and convert with "
                 "DtypeObservation or ReshapeObservation. To flatten it on purpose, add "
                 "FlattenObservation to env.wrappers."
             )
@@ -132,13 +149,10 @@ class Observations:
                 return self._encode_image(fitted(observation, self.space, keeps_fractions=True))
             return np.array(spaces.flatten(self.space, fitted(observation, self.space)), np.float32)
         except (ValueError, TypeError) as error:
-            raise InputError(
-                "env.name: an observation does not fit the observation_space, "
-                f"{self.space!s:.300}: {error}. Correct the one or the other."
-            ) from error
+            raise misfit(self.space, error, self._name) from error
 
     def _encode_image(self, image: np.ndarray) -> np.ndarray:
-        if image.dtype != np.uint8:
+        if image.dtype != np.uint8 == self.dtype:
             low, high = image.min(), image.max()
             self._brightest = max(self._brightest, high)
             if not -1 < low <= high < 256 or (self._brightest <= 1 and (image % 1).any()):
@@ -147,7 +161,7 @@ class Observations:
                     "which a cast to uint8 would destroy"
                 )
         image = np.moveaxis(image, -1, 0) if self.channels_last else image
-        return np.array(image, np.uint8, order="C").reshape(self.frame_shape)
+        return np.array(image, self.dtype, order="C").reshape(self.frame_shape)
 
     def begin(self, frame: np.ndarray) -> np.ndarray:
         """An episode's first stack: its first frame, repeated."""

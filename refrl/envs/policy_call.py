@@ -4,24 +4,47 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from refrl.accelerate.function import bound
-from refrl.base.errors import RunError
+from refrl.base.errors import InputError, RunError
 from refrl.base.transfer import Fields, fetch, send
-from refrl.utils.batches import leaves_of
+from refrl.envs.observations import Observations
+from refrl.envs.records import MASK, Records, split
+from refrl.utils.batches import as_batch, leaves_of
 
 Policy = Callable[..., Any]
 
 
-def extra_inputs(policy: Policy, **offered: Tensor) -> Fields:
-    """Those of the offered tensors that the policy has a parameter for."""
+def extra_inputs(policy: Policy, **offered: Any) -> dict[str, Any]:
+    """Those of the offered inputs that the policy has a parameter for. None is no offer."""
     function = inspect.unwrap(policy)
+    function = function[-1] if type(function) is nn.Sequential else function
     function = function.forward if isinstance(function, nn.Module) else function
     wanted = inspect.signature(function).parameters
-    return {name: tensor for name, tensor in offered.items() if name in wanted}
+    offered = {name: value for name, value in offered.items() if value is not None}
+    if missing := offered.keys() - wanted.keys() - {"is_init"}:
+        raise InputError(f"The policy is given {min(missing)}, but has no parameter of that name.")
+    return {name: value for name, value in offered.items() if name in wanted}
+
+
+def taking_extras(policy: Policy) -> Policy:
+    """The extra inputs of an `nn.Sequential` go to its last module."""
+    if type(policy) is not nn.Sequential:
+        return policy
+
+    def call(observation: Any, **extras: Tensor) -> Any:
+        if not extras:
+            return policy(observation)
+        *first, last = policy
+        for module in first:
+            observation = module(observation)
+        return last(observation, **extras)
+
+    return call
 
 
 def as_fields(result: Any) -> Fields:
@@ -33,24 +56,87 @@ def as_fields(result: Any) -> Fields:
     return leaves_of(result)
 
 
-def bind_policy(
-    policy: Policy,
-    observation: Tensor,
-    extras: Fields,
-    device: torch.device,
-    sent: list[Fields] | None = None,
-) -> Callable[[], Fields]:
-    """Acts on what these CPU tensors hold at each call, and answers on the CPU.
+class Inputs:
+    """What a policy reads, for `count` environments. Write to `frames` and `is_init`, then act.
 
-    `sent` is `[{0: observation}, extras]` for the first call, if that is on the device already.
+    A `deployed` policy takes images with the environment's order of axes, and parts in a dict.
     """
-    if device.type == "cpu":
-        act = bound(policy, observation, **extras)
-        return lambda: as_fields(act())
 
-    def act_on_device() -> Fields:
-        nonlocal sent
-        (first, named), sent = sent or send([{0: observation}, extras], device), None
-        return fetch(as_fields(policy(first[0], **named)))
+    def __init__(
+        self,
+        policy: Policy,
+        observations: Observations | Records,
+        count: int,
+        memory: Tensor | None = None,
+        deployed: bool = False,
+    ) -> None:
+        self._policy, self._deployed = policy, deployed
+        self.frames: np.ndarray = np.zeros((count, *observations.shape), observations.dtype)
+        self.is_init = np.ones((count, 1), bool)
+        self._copies: list[tuple[np.ndarray, np.ndarray]] = []
+        arrays = split(self.frames)
+        for key, view in arrays.items():
+            if deployed and key in observations.images and observations.images[key].channels_last:
+                view = np.moveaxis(view, 1, -1)
+            if view is not self.frames:
+                arrays[key] = view.copy(order="C")
+                self._copies.append((arrays[key], view))
+        self._initial = None if memory is None else memory.numpy(force=True).copy()
+        self.memory = None if self._initial is None else np.stack([self._initial] * count)
+        offered = {"is_init": self.is_init, MASK: arrays.pop(MASK, None), "memory": self.memory}
+        self._parts = {key[1]: key for key in arrays if key != "observation"}
+        self._extras = extra_inputs(policy, **offered)
+        self._fields = {k: torch.from_numpy(v) for k, v in (arrays | self._extras).items()}
 
-    return act_on_device
+    def fields(self) -> Fields:
+        """As the next call will see them."""
+        for array, source in self._copies:
+            array[...] = source
+        if self.memory is not None:
+            self.memory[self.is_init[:, 0]] = self._initial
+        return self._fields
+
+    def arguments(self, fields: Fields) -> tuple[Any, dict[str, Tensor]]:
+        """The observation and the keyword arguments."""
+        observation: Any = fields.get("observation")
+        if self._parts:
+            observation = {name: fields[key] for name, key in self._parts.items()}
+            if not self._deployed:
+                observation = as_batch(observation, [len(self.frames)])
+        return observation, {name: fields[name] for name in self._extras}
+
+    def bind(self, device: torch.device, sent: Fields | None = None) -> Callable[[], Fields]:
+        """A call that answers on the CPU. `sent` is its first `fields`, already on the device."""
+        policy = taking_extras(self._policy)
+
+        def on_device() -> Any:
+            nonlocal sent
+            observation, extras = self.arguments(sent or send([self._fields], device)[0])
+            sent = None
+            return policy(observation, **extras)
+
+        call, on_cpu = on_device, device.type == "cpu"
+        if on_cpu:
+            observation, extras = self.arguments(self.fields())
+            call = bound(policy, observation, **extras)
+            if not self._copies and self.memory is None:
+                return lambda: as_fields(call())
+
+        def act() -> Fields:
+            self.fields()
+            result = call()
+            if self._deployed and isinstance(result, tuple):
+                result = dict(zip(("action", "memory"), result, strict=True))
+            fields = as_fields(result) if on_cpu else fetch(as_fields(result))
+            return fields if self.memory is None else self._remember(self.memory, fields)
+
+        return act
+
+    @staticmethod
+    def _remember(memory: np.ndarray, fields: Fields) -> Fields:
+        """`memory` is what the step read, and ("next", "memory") what it left, before any reset."""
+        if (following := fields.get("memory")) is None or following.shape != memory.shape:
+            raise RunError(f"The policy must return its next `memory`, of shape {memory.shape}.")
+        read = torch.from_numpy(memory.copy())
+        memory[...] = following.numpy(force=True)
+        return fields | {"memory": read, ("next", "memory"): following}

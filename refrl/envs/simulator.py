@@ -9,6 +9,7 @@ from refrl.base.seeds import derive_seed
 from refrl.envs.build import build_single, spaces_of
 from refrl.envs.info import InfoReader
 from refrl.envs.interface import Episode, Settings, Step, as_number, success_in
+from refrl.envs.records import MASK
 
 MAX_REPLAYED_STEPS = 100_000  # an episode that never ends must not fill the memory with actions
 
@@ -19,7 +20,7 @@ class Simulator:
     def __init__(self, settings: Settings, seed: int, index: int) -> None:
         self._env = build_single(settings)
         self.spaces = spaces_of(self._env, settings)
-        self._observations = self.spaces.observations
+        self._observations, self._mask = self.spaces.observations, self.spaces.mask
         self._replayable = MAX_REPLAYED_STEPS if settings["restore"] else 0
         self._seed, self._index, self._episode = seed, index, -1
         self._info = InfoReader(settings, checks=index == 0)
@@ -30,8 +31,10 @@ class Simulator:
         self._success: float | None = None
         self._sums = dict.fromkeys(self._info.keys, 0.0)
         self._info.checks &= self._episode == 0
-        raw, _ = self._env.reset(seed=derive_seed(self._seed, "env", self._index, self._episode))
+        raw, info = self._env.reset(seed=derive_seed(self._seed, "env", self._index, self._episode))
         self._observation = self._observations.begin(self._observations.encode(raw))
+        if self._mask:
+            self._observation[MASK] = self._mask.read(self._env, raw, info, False)
         return self._observation
 
     def step(self, action: Any) -> Step:
@@ -39,6 +42,8 @@ class Simulator:
             self._actions += action.tobytes()
         raw, reward, terminated, truncated, info = self._env.step(action)
         observation = self._observations.push(self._observation, self._observations.encode(raw))
+        if self._mask:
+            observation[MASK] = self._mask.read(self._env, raw, info, terminated or truncated)
         reward = as_number(reward)
         self._observation = observation
         self._score += reward
@@ -76,6 +81,17 @@ class Simulator:
                 return self._observation, True
         return self.reset(), False
 
+    def call(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:
+        """The result for each tuple of arguments, or None if the task has no such method."""
+        try:
+            function = self._env.get_wrapper_attr(method)
+        except AttributeError:
+            return None
+        try:
+            return [function(*arguments) for arguments in calls]
+        except NotImplementedError:  # as gymnasium-robotics' base class has it
+            return None
+
     def close(self) -> None:
         self._env.close()
 
@@ -98,6 +114,9 @@ class InProcess:
 
     def restore(self, state: list[dict[str, Any]]) -> list[tuple[np.ndarray, bool]]:
         return [each.restore(saved) for each, saved in zip(self._simulators, state, strict=True)]
+
+    def call(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:
+        return self._simulators[0].call(method, calls)
 
     def close(self) -> None:
         for simulator in self._simulators:

@@ -4,13 +4,17 @@ An agent acts with an index from 0, or with a flat vector in which every bounded
 -1 to 1.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from refrl.base.errors import InputError
+from refrl.envs.masks import ActionMask
 from refrl.envs.observations import Observations
+from refrl.envs.records import Records, observations_of
 
 IF_CONTINUOUS = "If they are continuous, give bounds with data.action_low and data.action_high."
 HUGE = 1e30  # many environments write float32's maximum where they mean "no bound"
@@ -87,8 +91,17 @@ class Actions:
 class Spaces:
     """Both sides of a task."""
 
-    observations: Observations
+    observations: Observations | Records
     actions: Actions
+    mask: ActionMask | None = None
+
+    def random_actions(
+        self, generator: np.random.Generator, count: int, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Uniform among the legal ones, in the agent's terms."""
+        if self.mask is None or masks is None:
+            return self.actions.sample(generator, count)
+        return self.mask.sample(generator, masks).reshape(count, *self.actions.shape)
 
     def traits(self) -> dict[str, str]:
         """What an algorithm may be unable to handle here, each with its description."""
@@ -101,6 +114,36 @@ class Spaces:
             found["multi_discrete"] = f"multi-discrete actions, {actions.space}"
         else:
             found["discrete"] = f"discrete actions, {actions.space}"
-        if self.observations.is_image:
-            found["images"] = f"image observations of shape {self.observations.space.shape}"
+        images = self.observations.images
+        if images:
+            shapes = " and ".join(str(image.space.shape) for image in images.values())
+            found["images"] = f"image observations of shape {shapes}"
+        if any(image.dtype != np.uint8 for image in images.values()):
+            found["float_images"] = "images of floats"
+        if "observation" not in self.observations.arrays:
+            names = ", ".join(key[1] for key in self.observations.arrays)
+            found["structured"] = (
+                f"an image inside a {type(self.observations.space).__name__} ({names})"
+            )
+        if self.mask:
+            found["action_mask"] = f"an action mask (env.action_mask={self.mask.name})"
         return found
+
+
+def make_spaces(
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    settings: Mapping[str, Any],
+    named: spaces.Space | None = None,
+) -> Spaces:
+    actions, mask = Actions(action_space), None
+    if (name := settings.get("action_mask")) is not None:
+        if actions.is_continuous:
+            raise InputError(
+                f"env.action_mask needs discrete actions, and these are {action_space}."
+            )
+        mask = ActionMask(str(name), actions.counts)
+    size = mask.size if mask else 0
+    return Spaces(
+        observations_of(observation_space, settings["frame_stack"], named, size), actions, mask
+    )

@@ -68,9 +68,9 @@ class InWorkers:
         atexit.register(self.close)  # multiprocessing would wait forever: they ignore its SIGTERM
         self.spaces = self._receive()[0]
 
-    def _receive(self) -> list[Any]:
+    def _receive(self, workers: int | None = None) -> list[Any]:
         replies = []
-        for pipe, process in zip(self._pipes, self._processes, strict=True):
+        for pipe, process in zip(self._pipes[:workers], self._processes, strict=False):
             try:
                 while not pipe.poll(1.0):  # a worker's own child may hold the pipe open
                     if not process.is_alive():
@@ -102,6 +102,11 @@ class InWorkers:
 
     def restore(self, state: list[dict[str, Any]]) -> Sequence[tuple[np.ndarray, bool]]:
         return self._call("restore", state)
+
+    def call(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:
+        with contextlib.suppress(OSError):
+            self._pipes[0].send(("call", method, calls))
+        return self._receive(1)[0]
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -1,6 +1,7 @@
 """The trained policy as a file that needs only torch, and the description that goes with it."""
 
 import copy
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,21 @@ import numpy as np
 import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from refrl.base.errors import say
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
 from refrl.envs.observations import Observations
-from refrl.envs.policy_call import as_fields, extra_inputs
+from refrl.envs.policy_call import Inputs, as_fields, extra_inputs, taking_extras
+from refrl.envs.records import MASK, Records, field_of
 from refrl.envs.spaces import Spaces
 from refrl.policy.space_json import describe_space
+from refrl.utils.batches import as_batch
+
+
+def initial_memory(policy: Any) -> Tensor | None:
+    return getattr(inspect.unwrap(policy), "initial_memory", None)
 
 
 class Deployed(nn.Module):
@@ -25,8 +33,10 @@ class Deployed(nn.Module):
     def __init__(self, policy: nn.Module, spaces: Spaces, device: torch.device) -> None:
         super().__init__()
         self.policy, self._actions = policy, spaces.actions
-        self.takes_is_init = bool(extra_inputs(policy, is_init=torch.ones(1)))
-        self._channels_last = spaces.observations.channels_last
+        memory = initial_memory(policy)
+        self._extras = [*extra_inputs(policy, is_init=True, action_mask=spaces.mask, memory=memory)]
+        images = spaces.observations.images
+        self._channels_last = [key for key, image in images.items() if image.channels_last]
         self._dtype = torch.from_numpy(np.empty(0, spaces.actions.space.dtype)).dtype
         names = ("scale", "center", "low", "high") if spaces.actions.is_continuous else ("start",)
         for name in names:
@@ -34,37 +44,66 @@ class Deployed(nn.Module):
             narrow = device.type == "mps" and bound.is_floating_point()  # it has no float64
             self.register_buffer(name, (bound.float() if narrow else bound).to(device))
 
-    def forward(self, observation: Tensor, is_init: Tensor | None = None) -> Tensor:
-        observation = observation.permute(0, 3, 1, 2) if self._channels_last else observation
-        extras = {"is_init": is_init} if self.takes_is_init else {}
-        action: Any = as_fields(self.policy(observation, **extras))["action"]
+    @property
+    def initial_memory(self) -> Tensor | None:
+        return initial_memory(self.policy)
+
+    def _channels_first(self, key: Any, part: Tensor) -> Tensor:
+        return part.permute(0, 3, 1, 2) if key in self._channels_last else part
+
+    def forward(
+        self,
+        observation: Any,
+        is_init: Tensor | None = None,
+        action_mask: Tensor | None = None,
+        memory: Tensor | None = None,
+    ) -> Any:
+        if isinstance(observation, dict):
+            parts = {k: self._channels_first(("observation", k), v) for k, v in observation.items()}
+            observation = as_batch(parts, next(iter(parts.values())).shape[:1])
+        else:
+            observation = self._channels_first("observation", observation)
+        action_mask = None if action_mask is None else action_mask != 0
+        given = {"is_init": is_init, "action_mask": action_mask, "memory": memory}
+        extras = {name: given[name] for name in self._extras}
+        fields = as_fields(taking_extras(self.policy)(observation, **extras))
+        action: Any = fields["action"]
         if self._actions.is_continuous:
             action = action * self.scale + self.center
             action = (action.round() if self._actions.rounds else action).clamp(self.low, self.high)
         else:
             action = action + self.start
-        return action.to(self._dtype).reshape(-1, *(self._actions.space.shape or ()))
-
-
-def as_policy_input(observations: Observations, stacked: np.ndarray) -> Tensor:
-    """A batch of one, with an image's channels back where the environment has them."""
-    batch = torch.from_numpy(stacked)[None]
-    return batch.permute(0, 2, 3, 1) if observations.channels_last else batch
-
-
-def _blank_input(observations: Observations) -> Tensor:
-    return as_policy_input(observations, np.zeros(observations.shape, observations.dtype))
+        action = action.to(self._dtype).reshape(-1, *(self._actions.space.shape or ()))
+        return action if memory is None else (action, fields["memory"])
 
 
 def shapes_of(spaces: Spaces) -> dict[str, list[int]]:
-    """Of the exported policy's input and output, without the batch dimension."""
-    one = _blank_input(spaces.observations)
-    return {"input": list(one.shape[1:]), "output": list(spaces.actions.space.shape or ())}
+    """Of the exported policy's inputs and output, without the batch dimension."""
+    shapes = {}
+    for key, part in spaces.observations.arrays.items():
+        shape = [*part.shape[1:], part.shape[0]] if part.channels_last else [*part.shape]
+        shapes[field_of(key)] = shape
+    shapes |= {MASK: [spaces.mask.size]} if spaces.mask else {}
+    return shapes | {"output": list(spaces.actions.space.shape or ())}
 
 
-def parts_of(observations: Observations) -> dict[str, int]:
+def saved_inputs(description: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The shape and dtype of each input in `policy.json`, named as in an ONNX file."""
+    given = description["input"]
+    parts = {f"observation/{name}": layout for name, layout in given.get("keys", {}).items()}
+    return (parts or {"observation": given}) | description.get("extra_inputs", {})
+
+
+def saved_memory(description: dict[str, Any]) -> Tensor | None:
+    if (memory := saved_inputs(description).get("memory")) is None:
+        return None
+    return torch.tensor(memory["initial"], dtype=getattr(torch, memory["dtype"]))
+
+
+def parts_of(observations: Observations | Records) -> dict[str, int]:
     """The named parts of a vector in their order, with the size of each."""
-    return {key[1:]: flatdim(part) for key, part in observations.named.items() if key}
+    named = observations.named if "observation" in observations.arrays else {}
+    return {key[1:]: flatdim(part) for key, part in named.items() if key}
 
 
 class PolicyFile:
@@ -91,7 +130,11 @@ class PolicyFile:
 
     def _meaning(self) -> dict[str, Any]:
         observations = self._spaces.observations
-        divisor = observations.divisor(self._task.get("image_max"))
+        divisors = {
+            key: image.divisor(self._task.get("image_max"))
+            for key, image in observations.images.items()
+        }
+        divisor = divisors.get("observation") or {k[1]: v for k, v in divisors.items() if v} or None
         return {"parts": parts_of(observations), "image_max": divisor}
 
     def compare_inputs(self, other: Path) -> None:
@@ -110,36 +153,47 @@ class PolicyFile:
         for weight in policy.parameters():  # a channels-last weight would not load again
             weight.data = weight.data.contiguous()
         deployed = Deployed(policy, self._spaces, torch.device("cpu")).eval().requires_grad_(False)
-        one = _blank_input(self._spaces.observations)
-        example = torch.cat([one, one]).contiguous()
-        extras = extra_inputs(policy, is_init=torch.ones(2, 1, dtype=torch.bool))
-        sizes = {name: {0: torch.export.Dim.DYNAMIC} for name in ("observation", *extras)}
+        inputs = Inputs(
+            policy, self._spaces.observations, 2, deployed.initial_memory, deployed=True
+        )
+        example, extras = inputs.arguments(inputs.fields())
+        given = {"observation": example, **extras}
+        sizes = tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, given)
         program = torch.export.export(deployed, (example,), extras, dynamic_shapes=sizes)
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # it names files of the machine that trained
             if node.target is torch.ops.aten._assert_tensor_metadata.default:
                 program.graph.erase_node(node)  # it insists on the CPU, also after `.to("cuda")`
         program.graph_module.recompile()
-        description = self._describe(example, deployed(example, **extras))
+        output = deployed(example, **extras)
+        description = self._describe(example, output[0] if "memory" in extras else output)
         description["extra_inputs"] = {name: _layout(value) for name, value in extras.items()}
+        if "memory" in extras:
+            description["extra_inputs"]["memory"]["initial"] = extras["memory"][0].tolist()
         write_text(self._folder / "policy.json", json.dumps(description, indent=2) + "\n")
         return program
 
-    def _describe(self, observation: Tensor, action: Tensor) -> dict[str, Any]:
+    def _describe(self, observation: Any, action: Tensor) -> dict[str, Any]:
         observations, actions = self._spaces.observations, self._spaces.actions
         if actions.is_continuous:
             low, high = actions.low, actions.high
         else:
             low, high = actions.start, actions.start + actions.counts - 1
-        order = "an image" if observations.is_image else "as gymnasium.spaces.flatten gives it"
+        order = "an image" if observations.images else "as gymnasium.spaces.flatten gives it"
+        axes = {key: 3 if part.channels_last else 1 for key, part in observations.arrays.items()}
+        if isinstance(observation, dict):
+            order = "a dict; what is no image is as gymnasium.spaces.flatten gives it"
+            given = {"keys": {name: _layout(part) for name, part in observation.items()}}
+        else:
+            given = _layout(observation)
         space = observations.space
         layout = {"space": str(space), "structure": describe_space(space), "order": order}
         return {
             "format": FORMAT,
-            "input": _layout(observation) | layout | self._meaning(),
+            "input": given | layout | self._meaning(),
             "frame_stack": {
                 "frames": observations.stack,
-                "axis": 3 if observations.channels_last else 1,
+                "axis": axes.get("observation") or {key[1]: axis for key, axis in axes.items()},
                 "rule": "concatenated, oldest first; after a reset, the first frame is repeated",
             },
             "output": _layout(action) | {"low": _finite(low), "high": _finite(high)},

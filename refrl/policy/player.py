@@ -15,8 +15,9 @@ from refrl.base.seeds import make_generator
 from refrl.envs.build import build_single, spaces_of
 from refrl.envs.info import InfoReader
 from refrl.envs.interface import Episode, Settings, as_number, success_in
-from refrl.envs.policy_call import Policy, bind_policy, extra_inputs
-from refrl.policy.export import as_policy_input
+from refrl.envs.policy_call import Inputs, Policy
+from refrl.envs.records import MASK, is_finite
+from refrl.policy.export import initial_memory
 from refrl.policy.video import Video
 
 DEFAULT_CAP = 10_000  # steps, for a task that declares no limit
@@ -34,35 +35,50 @@ class Player:
         self._told_of_cap = False
         self.info = InfoReader(settings, checks=False)
         self.device = torch.device("cpu")  # where the policy's weights are
+        self.legal: np.ndarray | None = None  # the mask of the latest observation
 
     def steps(
         self, policy: Policy, seed: int, disturb: Callable[[Any], Any] | None = None
     ) -> Iterator[tuple[Any, ...]]:
         """One episode: first (observation,), then (observation, action, reward, ends, info)."""
-        observations = self.spaces.observations
-        raw, _ = self.env.reset(seed=seed)
-        stacked = observations.begin(observations.encode(raw))
+        observations, actions, mask = (
+            self.spaces.observations,
+            self.spaces.actions,
+            self.spaces.mask,
+        )
+        raw, info = self.env.reset(seed=seed)
+        stacked = observations.begin(self._frame(raw, info, False))
         yield (raw,)
-        batch = as_policy_input(observations, stacked).contiguous().clone()
-        window = (batch[0].permute(2, 0, 1) if observations.channels_last else batch[0]).numpy()
-        is_init = np.ones((1, 1), bool)
-        extras = extra_inputs(policy, is_init=torch.from_numpy(is_init))
+        inputs = Inputs(policy, observations, 1, initial_memory(policy), deployed=True)
+        inputs.frames[0] = stacked
         with torch.no_grad():
-            act = torch.no_grad()(bind_policy(policy, batch, extras, self.device))
+            act = torch.no_grad()(inputs.bind(self.device))
         for length in range(1, self.cap + 1):
-            if not (observations.is_image or math.isfinite(stacked.sum(dtype=np.float64))):
+            if not is_finite(stacked):
                 raise Diverged(f"the observation is not finite at step {length} of an evaluation")
-            window[...], is_init[...] = stacked, length == 1
+            inputs.frames[0], inputs.is_init[0] = stacked, length == 1
             action = act()["action"].numpy(force=True)[0]
             action = disturb(action) if disturb else action
+            if mask:
+                mask.enforce(stacked[MASK][None], actions.encode(action[None]))
             raw, reward, terminated, truncated, info = self.env.step(action.copy())  # it may write
-            stacked = observations.push(stacked, observations.encode(raw))
+            ended = terminated or truncated or length == self.cap
+            stacked = observations.push(stacked, self._frame(raw, info, ended))
             if length == self.cap and not (terminated or truncated):
                 truncated = True
                 self._tell_of_cap()
             yield raw, action, as_number(reward), (bool(terminated), bool(truncated)), info
             if terminated or truncated:
                 return
+
+    def _frame(self, raw: Any, info: Any, ended: bool) -> np.ndarray:
+        frame = self.spaces.observations.encode(raw)
+        if self.spaces.mask:
+            frame[MASK] = self.legal = self.spaces.mask.read(self.env, raw, info, ended)
+        return frame
+
+    def check_reset(self) -> None:
+        self._frame(*self.env.reset(seed=0), False)
 
     def _tell_of_cap(self) -> None:
         if not self._told_of_cap:
@@ -73,8 +89,10 @@ class Player:
         actions, generator = self.spaces.actions, make_generator(seed, "epsilon")
 
         def disturb(action: Any) -> Any:
-            is_random = generator.random() < share
-            return actions.decode(actions.sample(generator, 1))[0] if is_random else action
+            if generator.random() >= share:
+                return action
+            masks = None if self.legal is None else self.legal[None]
+            return actions.decode(self.spaces.random_actions(generator, 1, masks))[0]
 
         return disturb
 

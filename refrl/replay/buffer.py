@@ -15,13 +15,14 @@ from refrl.base.errors import InputError, nearest, say
 from refrl.base.seeds import make_generator
 from refrl.base.settings import budget, offline_steps
 from refrl.base.transfer import Fields, fetch, send
+from refrl.datasets.densify import densify
 from refrl.envs.env import Env
 from refrl.envs.spaces import Spaces
 from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
-from refrl.replay.storage import Order, Steps, stored_fields
+from refrl.replay.storage import Order, Steps
 from refrl.utils.batches import nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
@@ -29,9 +30,10 @@ MOST_AT_ONCE = 64  # samples that cross to a GPU in one copy
 
 
 def _bytes_per_step(spaces: Spaces) -> int:
-    observations = spaces.observations
-    stored = math.prod(observations.frame_shape)
-    stored *= 1 if observations.is_image else 8 * observations.stack  # float32, and its successor
+    stored = 2 * spaces.mask.size if spaces.mask else 0
+    for part in spaces.observations.arrays.values():
+        copies = 1 if part.is_image else 2 * part.stack
+        stored += copies * math.prod(part.frame_shape) * part.dtype.itemsize
     return stored + 8 * math.prod(spaces.actions.shape) + BOOKKEEPING_BYTES
 
 
@@ -54,10 +56,11 @@ class Replay(ReplayBuffer):
         self._first_beta = settings.beta
         self._frames = self._frames_served = self._samples = self._emptied = 0
         self._rows_needed = 1
-        self._hold = EpisodeHold(reward.densify_discount, settings.size) if reward.densify else None
-        observations = env.spaces.observations
+        self._hold = EpisodeHold(settings.size) if reward.densify else None
+        self._densify_discount = reward.densify_discount
+        images = env.spaces.observations.images
         saved = cfg.checkpoint.replay
-        self._saves_rows = not observations.is_image if saved == "auto" else saved
+        self._saves_rows = not images if saved == "auto" else saved
 
         collected = math.ceil(cfg.collector.total_frames / streams) * streams
         online = settings.size if "size" in own else min(settings.size, collected)
@@ -69,7 +72,7 @@ class Replay(ReplayBuffer):
         )
         if online or memory.is_mapped or memory.device.type != "cpu":
             memory.require(capacity)
-        frames = Frames(observations, capacity, streams, memory) if observations.is_image else None
+        frames = {key: Frames(image, capacity, streams, memory) for key, image in images.items()}
         self._steps = Steps(capacity, memory, frames, settings.n_step, cfg.loss.gamma)
         namesakes = env.buffer_names.count(name)
         stream = ["replay", name, namesakes] if namesakes or name != "replay" else ["replay"]
@@ -80,7 +83,7 @@ class Replay(ReplayBuffer):
             sampler = Prioritized(generator, capacity, settings.alpha, settings.beta)
         super().__init__(storage=self._steps, sampler=sampler, batch_size=cfg.optim.batch_size)
         # Priorities change with every update, and images are large.
-        singly = self._device.type == "cpu" or settings.prioritized or observations.is_image
+        singly = self._device.type == "cpu" or settings.prioritized or images
         self._at_once = 1 if singly else MOST_AT_ONCE
         if dataset and cfg.collector.total_frames > online:
             say(
@@ -90,7 +93,7 @@ class Replay(ReplayBuffer):
         if dataset and cfg.env.get("info_keys") and online:
             say("Warning: a dataset has no info, so env.info_keys are 0 in its rows.")
         if dataset:
-            self._steps.adopt(dataset.transitions)
+            self._steps.adopt(dataset.transitions, dataset.films)
             sampler.extend(torch.arange(len(self)))
 
     def extend(self, steps: TensorDict) -> Tensor:
@@ -103,7 +106,8 @@ class Replay(ReplayBuffer):
         if parts and order != Order.COLLECTED:
             parts = [self._steps.checked(steps.reshape(1, -1) if order == Order.NONE else steps)]
         if parts and self._hold and order in (Order.COLLECTED, Order.LIKELY):
-            parts = self._hold.release(nest(fetch(stored_fields(parts[0])), steps.shape))
+            episodes = self._hold.release(parts[0])
+            parts = [densify(episode[None], self._densify_discount) for episode in episodes]
         slots = []
         for part in parts:
             streams, length = part.shape

@@ -5,7 +5,9 @@ from typing import Any
 from tensordict import TensorDict
 
 from refrl.base.errors import RunError
-from refrl.datasets.densify import densify
+from refrl.base.transfer import fetch
+from refrl.replay.storage import stored_fields
+from refrl.utils.batches import nest
 
 MAX_PIECES = 256  # of an episode in progress, before they are joined
 
@@ -13,13 +15,13 @@ MAX_PIECES = 256  # of an episode in progress, before they are joined
 class EpisodeHold:
     """Keeps each environment's steps until its episode ends, so that no batch boundary cuts it."""
 
-    def __init__(self, discount: float, longest: int) -> None:
-        self._discount, self._longest = discount, longest
+    def __init__(self, longest: int = 1_000_000) -> None:
+        self._longest = longest
         self._held: dict[int, list[TensorDict]] = {}
 
     def release(self, steps: TensorDict) -> list[TensorDict]:
-        """Take a batch [env, time]; return the episodes that it completes, each [1, time]."""
-        episodes = []
+        """Take a batch [env, time]; return the episodes that it completes, each [time], on the CPU."""
+        episodes, steps = [], nest(fetch(stored_fields(steps)), steps.shape)
         for env, stream in enumerate(steps.unbind(0)):
             held = self._held.setdefault(env, [])
             if held and stream["is_init"][0]:  # a resume could not restore that episode
@@ -36,10 +38,10 @@ class EpisodeHold:
                 held[:] = [TensorDict.cat(held)]
                 if len(held[0]) > self._longest:
                     raise RunError(
-                        "reward.densify waits for an episode's end, but this one is longer than "
+                        "Steps are held until their episode ends, but this one is longer than "
                         "the replay buffer. Set env.max_episode_steps."
                     )
-        return [densify(episode[None], self._discount) for episode in episodes]
+        return episodes
 
     def state_dict(self) -> dict[int, Any]:
         return {env: TensorDict.cat(held).to_dict() for env, held in self._held.items() if held}

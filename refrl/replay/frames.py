@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from refrl.base.transfer import fetch
+from refrl.datasets.transitions import Film
 from refrl.envs.observations import Observations
 from refrl.replay.memory import Memory, write_around
 
@@ -25,9 +26,22 @@ class Frames:
         self._streams, self._memory = streams, memory
         # Longer than the buffer, so that its oldest steps still find their history.
         self._size = capacity + self._stack * streams
-        self._frames = memory.empty((self._size, *observations.frame_shape), torch.uint8)
+        dtype = torch.from_numpy(np.empty(0, observations.dtype)).dtype
+        self._frames = memory.empty((self._size, *observations.frame_shape), dtype)
         self._previous = np.full(self._size, -1)
         self._firsts: dict[int, Tensor] = {}
+
+    def adopt(self, film: Film, is_init: np.ndarray, is_all: bool) -> None:
+        """Start with a dataset; without a copy, if that `is_all` there will be."""
+        device, numbers = self._frames.device, np.arange(len(is_init))
+        if is_all:
+            self._size, self._frames = len(numbers), self._frames[:0].clone()  # free it first
+            self._frames = film.successors.to(device)
+        else:
+            self._frames[: len(numbers)] = film.successors
+        self._previous[numbers] = np.where(is_init, -1, numbers - 1)
+        firsts = film.firsts.to(device).split(1)
+        self._firsts = dict(zip(numbers[is_init].tolist(), firsts, strict=True))
 
     def grow(self, capacity: int, written: int) -> None:
         """Before the ring has wrapped."""
@@ -79,15 +93,16 @@ class Frames:
             window[row, :missing] = self._firsts[int(numbers[row, missing])][-missing:]
         return window
 
-    def state_dict(self, written: int) -> dict[str, Any]:
+    def state_dict(self, start: int, written: int) -> dict[str, Any]:
+        """Without the frames before `start`, which are a dataset's."""
         return {
-            "frames": self._frames[:written],
+            "frames": self._frames[start:written],
             "previous": self._previous[:written],
             "firsts": dict(self._firsts),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._frames[: len(state["frames"])] = state["frames"]
+    def load_state_dict(self, start: int, state: dict[str, Any]) -> None:
+        self._frames[start : start + len(state["frames"])] = state["frames"]
         self._previous[: len(state["previous"])] = state["previous"]
         device = self._frames.device
         self._firsts = {n: first.to(device, copy=True) for n, first in state["firsts"].items()}

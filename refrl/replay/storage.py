@@ -10,13 +10,14 @@ from torch import Tensor
 from torchrl.data import TensorStorage
 
 from refrl.base.transfer import Fields, fetch, send
+from refrl.datasets.transitions import Film
 from refrl.envs.collector import EPISODE_TOTALS
+from refrl.envs.records import next_of
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory, write_around
 from refrl.utils.batches import leaves_of, nest
 
 REWARD, DONE = ("next", "reward"), ("next", "done")
-OBSERVATIONS = ("observation", ("next", "observation"))
 SPAN = "steps_to_next_obs"
 
 
@@ -35,6 +36,11 @@ def stored_fields(steps: TensorDict) -> Fields:
     return fields
 
 
+def _observed(fields: dict[Any, Any]) -> list[Any]:
+    """The keys of the observation's arrays."""
+    return sorted(key for key in fields if "observation" in (key, key[0]))
+
+
 def _by_time(values: Any) -> Any:
     """From [env, time] to rows, the oldest first."""
     return values[0] if len(values) == 1 else values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
@@ -48,7 +54,7 @@ class Steps(TensorStorage):
     """Reads and writes leaf by leaf: indexing a TensorDict costs more than a small update."""
 
     def __init__(
-        self, capacity: int, memory: Memory, frames: Frames | None, n_step: int, gamma: float
+        self, capacity: int, memory: Memory, frames: dict[Any, Frames], n_step: int, gamma: float
     ) -> None:
         super().__init__(None, capacity, device=memory.device)
         self.written = 0
@@ -57,17 +63,20 @@ class Steps(TensorStorage):
         self._leaves: dict[Any, Tensor] = {}
         self._views: dict[Any, Any] = {}
         self._on_cpu = memory.device.type == "cpu"
-        self._linked = n_step > 1 or frames is not None
+        self._linked = n_step > 1 or bool(frames)
         self._following = np.full(capacity if self._linked else 0, -1)  # the next step's slot
         self._open = np.empty(0, int)  # each stream's newest step, if its episode goes on
         self._tails: np.ndarray | None = None  # the observations that those led to, if needed
         self._spans: np.ndarray | None = None  # once a row has come that spans several steps
         self._given = 0  # rows that come from a dataset, which checkpoints leave out
 
-    def adopt(self, transitions: TensorDict) -> None:
+    def adopt(self, transitions: TensorDict, films: dict[Any, Film]) -> None:
         """Start with a dataset; without a copy, if nothing will be added to it."""
         fields, count = leaves_of(transitions), len(transitions)
-        if count == self.max_size and not self._memory.is_mapped:
+        is_all = count == self.max_size and not self._memory.is_mapped
+        for key, frames in self._frames.items():
+            frames.adopt(films[key], fields["is_init"].numpy().ravel(), is_all)
+        if is_all:
             self._use({key: value.to(self.device) for key, value in fields.items()})
         else:
             self._write(fields, 0)
@@ -86,8 +95,8 @@ class Steps(TensorStorage):
         self._following = np.resize(self._following, capacity if self._linked else 0)
         if self._spans is not None:
             self._spans = np.resize(self._spans, capacity)
-        if self._frames:
-            self._frames.grow(capacity, used)
+        for frames in self._frames.values():
+            frames.grow(capacity, used)
 
     def append(self, steps: TensorDict, order: Order = Order.COLLECTED) -> Tensor:
         """Store a batch [stream, time] that fits the ring, and return its slots."""
@@ -97,24 +106,19 @@ class Steps(TensorStorage):
         numbers = np.arange(self.written, self.written + steps.numel())
         spans = torch.as_tensor(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
         if self._linked:
-            keys: list[Any] = ["is_init", DONE]
-            keys += (
-                OBSERVATIONS
-                if order != Order.COLLECTED
-                else ["observation"]
-                if self._frames
-                else []
-            )
-            on_host = fetch({key: placed[key] for key in keys}).values()
-            is_init, done, *seen = (_by_time(leaf.numpy(force=True)) for leaf in on_host)
-            starts, ends = is_init.ravel(), done.ravel()
+            keys: list[Any] = list(self._frames)
             if order != Order.COLLECTED:
-                starts = starts | self._jumps(*seen, streams=streams, order=order) | (spans > 1)
+                keys = [end for key in _observed(placed) for end in (key, next_of(key))]
+            on_host = fetch({key: placed[key] for key in ("is_init", DONE, *keys)})
+            seen = {key: _by_time(leaf.numpy(force=True)) for key, leaf in on_host.items()}
+            starts, ends = seen["is_init"].ravel(), seen[DONE].ravel()
+            if order != Order.COLLECTED:
+                starts = starts | self._jumps(seen, streams, order) | (spans > 1)
                 ends = ends | (spans > 1)
             previous = self._link(numbers, streams, starts, ends, order)
-            if self._frames:
-                before, after = (torch.as_tensor(fields.pop(key)) for key in OBSERVATIONS)
-                self._frames.add(numbers, previous, before, after, seen[0])
+            for key, frames in self._frames.items():
+                before, after = (torch.as_tensor(fields.pop(end)) for end in (key, next_of(key)))
+                frames.add(numbers, previous, before, after, seen[key])
         self._note_spans(numbers % self.max_size, spans)
         self._write(fields, self.written % self.max_size)
         self.written += len(numbers)
@@ -127,16 +131,19 @@ class Steps(TensorStorage):
         if self._spans is not None:
             self._spans[slots] = spans
 
-    def _jumps(self, *seen: np.ndarray, streams: int, order: Order) -> np.ndarray:
+    def _jumps(self, seen: dict[Any, np.ndarray], streams: int, order: Order) -> np.ndarray:
         """Which rows do not begin where the one before them ended."""
-        before, after = seen
+        before, after = (
+            np.hstack([seen[key].reshape(len(seen[key]), -1) for key in keys])
+            for keys in (_observed(seen), map(next_of, _observed(seen)))
+        )
         if order == Order.NONE:
             return np.ones(len(before), bool)
         tails = before[:streams]
         if order == Order.LIKELY:
             tails = tails if self._tails is None or len(self._tails) != streams else self._tails
             self._tails = after[-streams:].copy()
-        return (before != np.concatenate([tails, after[:-streams]])).reshape(len(before), -1).any(1)
+        return (before != np.concatenate([tails, after[:-streams]])).any(1)
 
     def checked(self, rows: TensorDict) -> TensorDict:
         """Rows that a script has made or sampled, with the fields that replay stores."""
@@ -146,16 +153,25 @@ class Steps(TensorStorage):
             rows["is_init"] = torch.zeros(*rows.shape, 1, dtype=torch.bool, device=rows.device)
         given = {k: v.shape[rows.ndim :] for k, v in stored_fields(rows).items() if k != SPAN}
         shapes = {key: leaf.shape[1:] for key, leaf in self._leaves.items()}
-        needed = {*OBSERVATIONS, "action", REWARD, DONE, ("next", "terminated"), *shapes}
+        observed = {*self._frames, *(_observed(shapes | given) or ["observation"])}
+        needed = {
+            *observed,
+            *map(next_of, observed),
+            "action",
+            REWARD,
+            DONE,
+            ("next", "terminated"),
+            *shapes,
+        }
         if odd := needed ^ given.keys() if shapes else needed - given.keys():
             raise KeyError(f"These rows and those in replay differ in the fields {odd}.")
         shapes |= dict.fromkeys([REWARD, DONE, ("next", "terminated")], torch.Size([1]))
         for key, shape in shapes.items():
             if given[key] != shape:
                 raise ValueError(f"A row's {key} has shape {list(shape)}, not {list(given[key])}.")
-        if self._frames:
-            self._frames.refuse_jumps(
-                *(rows[key].flatten(0, rows.ndim - 1) for key in OBSERVATIONS)
+        for key, frames in self._frames.items():
+            frames.refuse_jumps(
+                *(rows[end].flatten(0, rows.ndim - 1) for end in (key, next_of(key)))
             )
         return rows
 
@@ -231,9 +247,9 @@ class Steps(TensorStorage):
             where |= {"chain": chain, "weights": taken * self._discounts}
         if self._spans is not None:
             where["counts"] += self._spans[first, None] - 1
-        if self._frames:
+        for frames in list(self._frames.values())[:1]:  # all images have the same history
             for end in where.keys() & {"first", "last"}:
-                where[f"{end} frames"] = self._frames.owners(self._numbers(where[end]))
+                where[f"{end} frames"] = frames.owners(self._numbers(where[end]))
         return dict(zip(where, map(torch.from_numpy, where.values()), strict=True))
 
     def read(self, where: Fields) -> Fields:
@@ -248,11 +264,13 @@ class Steps(TensorStorage):
         for key in self._summed if self._n_step > 1 else ():
             values = self._leaves[key][where["chain"], 0]
             fields[key] = (values * where["weights"]).sum(1, keepdim=True)
-        if self._frames:
-            before = self._frames.window(where["first frames"])
-            after = self._frames.window(where["last frames"]) if self._n_step > 1 else before
-            fields["observation"] = before[:, :-1].flatten(1, 2)
-            fields["next", "observation"] = after[:, 1:].flatten(1, 2)
+        for key, frames in self._frames.items():
+            before = frames.window(where["first frames"])
+            after = frames.window(where["last frames"]) if self._n_step > 1 else before
+            fields[key], fields[next_of(key)] = (
+                before[:, :-1].flatten(1, 2),
+                after[:, 1:].flatten(1, 2),
+            )
         return fields
 
     def _chain(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -278,7 +296,9 @@ class Steps(TensorStorage):
             "open": self._open,
             "tails": self._tails,
             "spans": None if self._spans is None else self._spans[: len(self)],
-            "frames": self._frames and self._frames.state_dict(self.written),
+            "frames": {
+                key: each.state_dict(start, self.written) for key, each in self._frames.items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -291,5 +311,5 @@ class Steps(TensorStorage):
         self._tails, self._spans = state.get("tails"), None
         if state.get("spans") is not None:
             self._note_spans(np.arange(len(self)), state["spans"])
-        if self._frames:
-            self._frames.load_state_dict(state["frames"])
+        for key, frames in self._frames.items():  # format 1 had one image, without its key
+            frames.load_state_dict(start, state["frames"].get(key, state["frames"]))

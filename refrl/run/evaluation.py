@@ -16,7 +16,7 @@ from refrl.base.seeds import derive_seed, final_evaluation_seed
 from refrl.base.settings import budget
 from refrl.datasets.densify import densify_in_place
 from refrl.envs.env import Env
-from refrl.envs.policy_call import Policy, as_fields, extra_inputs
+from refrl.envs.policy_call import Policy, as_fields, extra_inputs, taking_extras
 from refrl.policy.export import Deployed
 from refrl.policy.load import open_program
 from refrl.policy.player import Player, episode_metrics
@@ -53,7 +53,7 @@ class Evaluation:
             # Find out now, not after hours of training.
             if cfg.eval.video or not env.simulators:
                 with forked_randomness():
-                    self._player.spaces.observations.encode(self._player.env.reset(seed=0)[0])
+                    self._player.check_reset()
                     if cfg.eval.video:
                         render(self._player.env)
             episodes = cfg.eval.interval and budget(cfg) // cfg.eval.interval * cfg.eval.episodes
@@ -108,8 +108,12 @@ class Evaluation:
         batch["priority_weight"] = torch.ones_like(batch["next", "reward"][:, 0])
         with forked_randomness():
             seed_globals(self._cfg.seed, "held out")
-            extras = extra_inputs(self._policy, is_init=batch["is_init"])
-            chosen = as_fields(self._policy(batch["observation"], **extras))["action"]
+            extras = extra_inputs(
+                self._policy, is_init=batch["is_init"], action_mask=batch.get("action_mask", None)
+            )
+            chosen = as_fields(taking_extras(self._policy)(batch["observation"], **extras))[
+                "action"
+            ]
             figures = self._diagnose(batch) if self._diagnose else {}
         action = batch["action"]
         error = (chosen - action).square() if action.is_floating_point() else chosen != action

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from refrl.base.errors import InputError, import_extra
@@ -41,19 +42,23 @@ def collect(
         while left:
             start = derive_seed(seed, "collect", len(scores))
             # Copies, because an environment may reuse its arrays.
-            first, *steps = map(
-                copy.deepcopy, islice(player.steps(policy, start, disturb), left + 1)
+            played = islice(player.steps(policy, start, disturb), left + 1)
+            (first, *steps), masks = zip(
+                *((copy.deepcopy(s), player.legal) for s in played), strict=True
             )
+            infos = {mask.name: np.stack(masks)} if (mask := player.spaces.mask) else None
             observations, actions, rewards, ends, _ = zip(*steps, strict=True)
             terminations, truncations = map(list, zip(*ends, strict=True))
             truncations[-1] = truncations[-1] or not terminations[-1]  # the budget may cut it
             left -= len(steps)
             bar.update(len(steps))
             scores.append(sum(rewards))
-            yield Episode(start, first + observations, actions, rewards, terminations, truncations)
+            yield Episode(
+                start, first + observations, actions, rewards, terminations, truncations, infos
+            )
 
-    recorded = ("name", "library", "kwargs", "wrappers", "max_episode_steps")
-    settings = {key: plain(cfg.env)[key] for key in recorded}
+    recorded = ("name", "library", "kwargs", "wrappers", "max_episode_steps", "action_mask")
+    settings = {key: plain(cfg.env).get(key) for key in recorded}
     with closing(player), tqdm(total=frames, unit=" frames", disable=None) as bar:
         path = write_dataset(dataset_id, player.env, settings, episodes(bar))
     print(f"{frames:,} frames in {len(scores):,} episodes, mean return {fmean(scores):.1f}")

@@ -18,13 +18,13 @@ from refrl.envs.build import plain
 from refrl.envs.wrappers import named_modules
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
-from refrl.policy.export import parts_of, shapes_of
+from refrl.policy.export import parts_of, saved_inputs, saved_memory, shapes_of
 from refrl.policy.player import Player
 from refrl.tools.stored import open_stored, run_folder_of
 
 CHANGEABLE = (
     "env.name", "env.kwargs", "env.library", "env.wrappers", "env.max_episode_steps",
-    "env.info_keys",    "eval.max_episode_steps", "eval.epsilon",
+    "env.info_keys", "env.action_mask", "eval.max_episode_steps", "eval.epsilon",
 )  # fmt: skip
 
 
@@ -39,7 +39,8 @@ def open_player(
             raise InputError(f"{override}: only {', '.join(CHANGEABLE)} can be set here.{hint}")
     torch.set_num_threads(1)
     program, description = open_stored(path, best)
-    policy = program.module()
+    policy: Any = program.module()
+    policy.initial_memory = saved_memory(description)
     cfg = DictConfig({"env": description["env"], "eval": read_config(folder).eval, "seed": seed})
     try:
         cfg.merge_with(OmegaConf.from_dotlist([override.lstrip("+") for override in overrides]))
@@ -50,15 +51,18 @@ def open_player(
         raise InputError(f"{folder} was trained without a simulator. Name one with env.name=ID.")
     _mention_changes(folder, cfg.env)
     player = Player(plain(cfg.env), cfg.eval.max_episode_steps, render)
-    for side, shape in shapes_of(player.spaces).items():
-        if description[side]["shape"][1:] != shape:
+    saved = saved_inputs(description) | {"output": description["output"]}
+    theirs = {k: v["shape"][1:] for k, v in saved.items() if k not in ("is_init", "memory")}
+    ours = shapes_of(player.spaces)
+    for name in theirs | ours:
+        if theirs.get(name) != ours.get(name):
             raise InputError(
-                f"{cfg.env.name} does not fit the policy, whose {side} has shape "
-                f"{description[side]['shape'][1:]}, not {shape}."
+                f"{cfg.env.name} does not fit the policy, whose {name.replace('observation', 'input', 1)} has shape "
+                f"{theirs.get(name)}, not {ours.get(name)}."
             )
     observations = player.spaces.observations
     if order := _order(description["input"], parts_of(observations)):
-        if len(order) != observations.frame_shape[0]:
+        if len(order) != observations.arrays["observation"].frame_shape[0]:
             raise InputError(
                 f"The task has its parts in another order, {list(parts_of(observations))}, and a "
                 "wrapper after FlattenObservation hides them. Declare them in the trained order."

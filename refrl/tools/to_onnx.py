@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 
 from refrl.base.errors import InputError, RunError, import_extra
 from refrl.base.files import replacing
+from refrl.policy.export import saved_inputs
 from refrl.tools.stored import open_stored
 
 BATCH_SIZES = (1, 2, 7, 128)
@@ -27,7 +28,7 @@ def export_onnx(run: Path, file: Path, best: bool) -> None:
     )
     runtime.disable_telemetry_events()
     program, description = open_stored(run, best)
-    inputs = {"observation": description["input"], **description.get("extra_inputs", {})}
+    inputs = saved_inputs(description)
     model = _convert(program, list(inputs))
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
@@ -52,11 +53,12 @@ def export_onnx(run: Path, file: Path, best: bool) -> None:
 
 def _convert(program: ExportedProgram, names: list[str]) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it misses torchvision
+    outputs = ["action", "next_memory"] if "memory" in names else ["action"]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             converted = torch.onnx.export(
-                program, dynamo=True, input_names=names, output_names=["action"], verbose=False
+                program, dynamo=True, input_names=names, output_names=outputs, verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
         raise RunError(
@@ -81,9 +83,15 @@ def _compare(program: ExportedProgram, session: Any, inputs: dict[str, Any]) -> 
         given = {name: _random(layout, size, generator) for name, layout in inputs.items()}
         tensors = {name: torch.from_numpy(value) for name, value in given.items()}
         feed = {each.name: given[each.name] for each in session.get_inputs()}
-        pairs.append(
-            (policy(tensors.pop("observation"), **tensors).numpy(), session.run(None, feed)[0])
-        )
+        parts = {n.partition("/")[2]: tensors.pop(n) for n in given if n.startswith("observation")}
+        expected, found = policy(parts.get("", parts), **tensors), session.run(None, feed)
+        if "memory" in given:
+            expected, memory = expected
+            if not np.allclose(memory, found[1], TOLERANCE, TOLERANCE):
+                raise RunError(
+                    "The ONNX model's memory is not the policy's, so it was not written."
+                )
+        pairs.append((expected.numpy(), found[0]))
     ours, theirs = (np.concatenate(side) for side in zip(*pairs, strict=True))
     if ours.dtype.kind == "f":
         error = np.abs(ours - theirs).max()
@@ -95,6 +103,6 @@ def _compare(program: ExportedProgram, session: Any, inputs: dict[str, Any]) -> 
     if not agrees:
         raise RunError(
             f"The ONNX model is not the policy, so it was not written. {result} ONNX keeps no "
-            "memory between calls, and draws other random numbers."
+            "state between calls, and draws other random numbers."
         )
     return result

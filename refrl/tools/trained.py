@@ -1,5 +1,6 @@
 """`refrl.load_policy`: a trained policy that plays one environment, a step at a time."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
@@ -15,8 +16,10 @@ from refrl.base.errors import InputError, say
 from refrl.base.global_rng import forked_randomness
 from refrl.base.machine import select_device
 from refrl.envs.build import build_single
-from refrl.envs.observations import Observations
-from refrl.policy.export import as_policy_input
+from refrl.envs.masks import ActionMask
+from refrl.envs.policy_call import Inputs
+from refrl.envs.records import MASK, is_finite, observations_of
+from refrl.policy.export import saved_inputs, saved_memory
 from refrl.policy.space_json import saved_space
 from refrl.tools.stored import open_stored
 
@@ -25,12 +28,18 @@ class TrainedPolicy:
     def __init__(
         self, module: nn.Module, description: dict[str, Any], device: torch.device
     ) -> None:
-        self._module, self._device, self._task = module, device, description["env"]
-        self._takes_is_init = "is_init" in description.get("extra_inputs", {})
+        self._task = description["env"]
         if (space := saved_space(description["input"])) is None:
             with forked_randomness(), closing(self.make_env()) as env:
                 space = env.observation_space
-        self._observations = Observations(space, description["frame_stack"]["frames"])
+        self._mask = None
+        if MASK in saved_inputs(description):
+            counts = np.subtract(description["output"]["high"], description["output"]["low"]) + 1
+            self._mask = ActionMask(str(self._task["action_mask"]), counts)
+        stack, size = description["frame_stack"]["frames"], self._mask.size if self._mask else 0
+        self._observations = observations_of(space, stack, mask_size=size)
+        self._inputs = Inputs(module, self._observations, 1, saved_memory(description), True)
+        self._act = self._inputs.bind(device)
         self._stacked: np.ndarray | None = None
 
     def make_env(self, render: bool = False) -> gymnasium.Env:
@@ -44,7 +53,7 @@ class TrainedPolicy:
         self._stacked = None
 
     @torch.no_grad()
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         observations, earlier = self._observations, self._stacked
         try:
             frame = observations.encode(observation)
@@ -53,15 +62,30 @@ class TrainedPolicy:
                 "The policy takes one observation, as the environment gives it, and this is not "
                 f"one: {error.__cause__}."
             ) from None
-        if not np.isfinite(frame).all():
+        if not is_finite(frame):
             raise InputError("The observation is not finite.")
-        is_init = earlier is None
+        if self._mask:
+            frame[MASK] = self._mask.checked(_given_mask(self._mask.name, observation, action_mask))
+        elif action_mask is not None:
+            raise InputError(
+                "This policy was trained without env.action_mask, and would ignore it."
+            )
         self._stacked = (
             observations.begin(frame) if earlier is None else observations.push(earlier, frame)
         )
-        batch = as_policy_input(observations, self._stacked).contiguous().to(self._device)
-        extras = {"is_init": batch.new_full((1, 1), is_init).bool()} if self._takes_is_init else {}
-        return self._module(batch, **extras).numpy(force=True)[0]
+        self._inputs.frames[0], self._inputs.is_init[0] = self._stacked, earlier is None
+        return self._act()["action"].numpy(force=True).copy()[0]
+
+
+def _given_mask(name: str, observation: Any, action_mask: Any) -> Any:
+    if action_mask is not None:
+        return action_mask
+    if isinstance(observation, Mapping) and name in observation:
+        return observation[name]
+    raise InputError(
+        f"This policy was trained with env.action_mask={name}. Call it as "
+        "policy(observation, action_mask=mask)."
+    )
 
 
 def load_policy(run: str | PathLike[str], best: bool = False, device: str = "cpu") -> TrainedPolicy:

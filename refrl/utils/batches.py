@@ -43,18 +43,28 @@ def put(batch: TensorDict, key: Any, value: torch.Tensor) -> None:
     batch._set_tuple((key,) if type(key) is str else key, value, validated=True, inplace=False)
 
 
-def minibatches(data: TensorDict, size: int) -> list[TensorDict]:
+def minibatches(data: TensorDict, size: int, length: int | None = None) -> list[TensorDict]:
     """One pass over `data`, flattened and shuffled, in minibatches of one size.
 
     Rows that do not fill a last minibatch sit this pass out: a tiny minibatch gives a noisy step.
+    With `length`, a rollout [env, time] is cut into sequences: a minibatch is [size / length, length].
     """
-    count = data.numel()
+    count, row = data.numel(), []
+    if length is not None:
+        if data.ndim != 2 or size < length:
+            raise ValueError(f"Sequences of {length} need a batch [env, time] and a size no less.")
+        time = data.shape[1]
+        length = min(length, time)  # the budget may cut the last rollout short
+        data = data[:, : time - time % length] if time % length else data
+        count, size, row = data.numel() // length, size // length, [length]
     size = min(size, count)
     leaves, order = leaves_of(data), torch.randperm(count)[: count - count % size]
     orders = {device: order.to(device) for device in {leaf.device for leaf in leaves.values()}}
     fields = {
-        key: value.flatten(0, data.ndim - 1).index_select(0, orders[value.device]).split(size)
+        key: value.reshape(count, *row, *value.shape[data.ndim :])
+        .index_select(0, orders[value.device])
+        .split(size)
         for key, value in leaves.items()
     }
-    rows = zip(*fields.values(), strict=True)
-    return [nest(dict(zip(fields, row, strict=True)), [size]) for row in rows]
+    pieces = zip(*fields.values(), strict=True)
+    return [nest(dict(zip(fields, piece, strict=True)), [size, *row]) for piece in pieces]

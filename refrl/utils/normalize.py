@@ -8,6 +8,10 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
+from torchrl.data import Composite
+
+from refrl.utils.batches import as_batch
+from refrl.utils.networks import is_image
 
 PRIOR_COUNT = 1e-4  # the weight of the initial mean 0 and variance 1, as in OpenAI's baselines
 CLIP, EPSILON = 10.0, 1e-8
@@ -17,7 +21,7 @@ INHERITED_COUNT = 1000  # the most that another run's statistics weigh, in obser
 class Normalizer(nn.Module):
     """Standardises with the statistics of all that `update` has seen, and clips at 10.
 
-    Until it has seen anything, it changes nothing.
+    Until it has seen anything, it changes nothing. Images, alone or as parts, stay as they are.
     """
 
     mean: Tensor
@@ -26,7 +30,11 @@ class Normalizer(nn.Module):
 
     def __init__(self, spec: Any, enabled: bool = True) -> None:
         super().__init__()
-        self.enabled = enabled and spec.dtype.is_floating_point  # not images
+        parts = dict(spec.items()) if isinstance(spec, Composite) else {}
+        self.names = [name for name, part in parts.items() if enabled and not is_image(part)]
+        if self.names:
+            self.parts = nn.ModuleList(Normalizer(parts[name]) for name in self.names)
+        self.enabled = enabled and not parts and spec.dtype.is_floating_point and not is_image(spec)
         shape = spec.shape if self.enabled else ()
         # In float32, the millionth observation would no longer move the mean.
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
@@ -40,13 +48,15 @@ class Normalizer(nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A checkpoint may date from before its script had a normaliser."""
-        for name, buffer in () if self.enabled else self.named_buffers():
+        for name, buffer in () if self.enabled else self.named_buffers(recurse=False):
             state.setdefault(prefix + name, buffer)
         super()._load_from_state_dict(state, prefix, *rest)
 
     @torch.no_grad()
-    def update(self, batch: Tensor) -> None:
+    def update(self, batch: Any) -> None:
         """Merge in a batch of any shape (Chan et al., 1979), in pieces if it is a whole dataset."""
+        for name, part in self._named_parts():
+            part.update(batch[name])
         for piece in batch.reshape(-1, *self.mean.shape).split(1 << 16) if self.enabled else ():
             piece = piece.to(self.mean)
             mean, share = piece.mean(0), len(piece) / (self.count + len(piece))
@@ -55,10 +65,16 @@ class Normalizer(nn.Module):
             self.mean += share * shift
             self.count += len(piece)
 
+    def _named_parts(self) -> list[tuple[str, Any]]:
+        return list(zip(self.names, self.parts, strict=True)) if self.names else []
+
     def _loosen(self) -> None:
         self.count.clamp_(max=INHERITED_COUNT)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any) -> Any:
+        if self.names:
+            changed = {name: part(x[name]) for name, part in self._named_parts()}
+            return as_batch(dict(x.items()) | changed, x.batch_size)
         if not self.enabled:
             return x
         standard = ((x - self.mean) * (self.var + EPSILON).rsqrt()).clamp(-CLIP, CLIP)

@@ -22,7 +22,7 @@ class GaussianHead(nn.Module):
         self.mean = nn.Linear(in_features, action_spec.shape[0])
         self.log_std = nn.Parameter(torch.zeros(action_spec.shape))
 
-    def forward(self, features: Tensor) -> Distribution:
+    def forward(self, features: Tensor, action_mask: None = None) -> Distribution:
         return IndependentNormal(self.mean(features), self.log_std.exp())
 
 
@@ -34,14 +34,14 @@ class ActorCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.normalize_observations)
-        self.trunk: nn.Module = nn.Identity()
         self.actor: nn.Module = nn.Identity()
         self.critic: nn.Module = nn.Identity()
         if observation_spec.ndim == 3:
             self.trunk = refrl.ImageEncoder(observation_spec)
             width = self.trunk.out_features
         else:
-            inputs, (*hidden, width) = observation_spec.shape[0], cfg.hidden_sizes
+            self.trunk = refrl.make_encoder(observation_spec)
+            inputs, (*hidden, width) = self.trunk.out_features, cfg.hidden_sizes
             self.actor = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
             self.critic = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
         head = GaussianHead if action_spec.dtype.is_floating_point else refrl.CategoricalHead
@@ -50,13 +50,17 @@ class ActorCritic(nn.Module):
         refrl.orthogonal_init(self.policy_head, gain=0.01)
         refrl.orthogonal_init(self.value_head, gain=1.0)
 
-    def policy_and_value(self, state: Tensor) -> tuple[Distribution, Tensor]:
+    def policy_and_value(
+        self, state: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Distribution, Tensor]:
         features = self.trunk(state)
-        return self.policy_head(self.actor(features)), self.value_head(self.critic(features))
+        policy = self.policy_head(self.actor(features), action_mask)
+        return policy, self.value_head(self.critic(features))
 
-    def forward(self, observation: Tensor) -> Tensor:
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The most likely action: what is evaluated and exported."""
-        return self.policy_head(self.actor(self.trunk(self.normalize(observation)))).mode
+        features = self.actor(self.trunk(self.normalize(observation)))
+        return self.policy_head(features, action_mask).mode
 
 
 class A2C(nn.Module):
@@ -75,15 +79,16 @@ class A2C(nn.Module):
             initial_square=1,
         )
 
-    def explore(self, observation: Tensor) -> Tensor:
+    def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         self.network.normalize.update(observation)
-        policy, _ = self.network.policy_and_value(self.network.normalize(observation))
+        policy, _ = self.network.policy_and_value(self.network.normalize(observation), action_mask)
         return policy.sample()  # stored as drawn; only the environment gets it clipped
 
     def losses(self, steps: TensorDict) -> dict[str, Tensor]:
         """Section 4 of the paper, on a rollout [env, time]."""
         cfg, network = self.cfg.loss, self.network
-        policy, value = network.policy_and_value(network.normalize(steps["observation"]))
+        state = network.normalize(steps["observation"])
+        policy, value = network.policy_and_value(state, steps.get("action_mask"))
         with torch.no_grad():
             next_state = network.normalize(steps["next", "observation"])
             _, next_value = network.policy_and_value(next_state)
@@ -109,7 +114,7 @@ class A2C(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
+    env = refrl.make_env(cfg, accept=("structured", "float_images", "action_mask"))
     agent = A2C(env.observation_spec, env.action_spec, cfg).to(run.device)
     scale_rewards = refrl.RewardScaler(env.num_envs, cfg.loss.gamma, cfg.reward.normalize)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)

@@ -51,7 +51,8 @@ class CQL(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.shape[0]
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau, self.num_actions = loss.gamma, loss.tau, loss.num_actions
         self.penalty_weight, self.threshold = loss.penalty_weight, loss.lagrange_threshold
@@ -64,20 +65,26 @@ class CQL(nn.Module):
         self.log_multiplier = nn.Parameter(torch.zeros(()))
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.actor_lr)
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.actor_lr)
-        self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.critic_lr)
+        self.critic_optimizer = refrl.Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], optim.critic_lr
+        )
         self.multiplier_optimizer = refrl.Adam([self.log_multiplier], optim.critic_lr)
 
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
+
     def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.distribution(self.normalize(observation)).sample()
+        return self.actor.distribution(self.encode(observation)).sample()
 
     def q_and_target(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Unlike SAC's, the target has no entropy term."""
         with torch.no_grad():
-            next_state = self.normalize(batch["next", "observation"])
+            next_state = self.encode(batch["next", "observation"])
             next_q = self.target_critics(next_state, self.actor.distribution(next_state).sample())
             discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
             target = batch["next", "reward"] + discount * next_q.amin(0)
-        return self.critics(self.normalize(batch["observation"]), batch["action"]), target
+        return self.critics(self.encode(batch["observation"]), batch["action"]), target
 
     @torch.no_grad()
     def proposals(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
@@ -86,7 +93,7 @@ class CQL(nn.Module):
         uniform = batch["action"].new_empty(shape).uniform_(-1, 1)
         draws = [(uniform, torch.full_like(uniform[..., 0], -uniform.shape[-1] * math.log(2)))]
         for observation in (batch["observation"], batch["next", "observation"]):
-            policy = self.actor.distribution(self.normalize(observation))
+            policy = self.actor.distribution(self.encode(observation))
             draws.append(policy.rsample_and_log_prob((self.num_actions,)))
         actions, log_densities = zip(*draws, strict=True)
         return torch.cat(actions), torch.cat(log_densities).unsqueeze(-1)
@@ -94,7 +101,7 @@ class CQL(nn.Module):
     def penalty(self, batch: TensorDict, q: Tensor) -> Tensor:
         """Equation 4 for each critic, with the importance sampling of Appendix F."""
         actions, log_densities = self.proposals(batch)
-        state = self.normalize(batch["observation"])  # all are scored at s
+        state = self.encode(batch["observation"])  # all are scored at s
         states = state.expand(len(actions), -1, -1)
         soft_maximum = (self.critics(states, actions) - log_densities).logsumexp(1)
         return self.penalty_weight * (soft_maximum - q).mean((1, 2))
@@ -108,7 +115,7 @@ class CQL(nn.Module):
 
     def actor_loss(self, batch: TensorDict, cloning: bool) -> tuple[Tensor, Tensor]:
         """SAC's loss, or at first the likelihood of the data. Also an estimate of the entropy."""
-        state = self.normalize(batch["observation"])
+        state = self.encode(batch["observation"]).detach()
         policy = self.actor.distribution(state)
         action, log_prob = policy.rsample_and_log_prob()
         if cloning:
@@ -151,15 +158,15 @@ class CQL(nn.Module):
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
     data = refrl.load_dataset(cfg)
-    env = refrl.make_env(cfg, data)
-    env.refuse(discrete="discrete_cql", multi_discrete="ppo", unbounded="ppo", images="ppo")
+    env = refrl.make_env(cfg, data, accept=("structured", "float_images"))
+    env.refuse(discrete="discrete_cql", multi_discrete="ppo", unbounded="ppo")
     agent = CQL(env.observation_spec, env.action_spec, cfg).to(run.device)
     if data:
         agent.normalize.update(data.transitions["observation"])
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent.diagnose, agent=agent, replay=replay, collector=collector)
 
     def learn(batch: TensorDict) -> None:

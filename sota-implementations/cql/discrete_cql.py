@@ -18,9 +18,9 @@ class QNetwork(nn.Module):
         super().__init__()
         self.values = MLP(inputs, actions, num_cells=hidden, activation_class=nn.ReLU)
 
-    def forward(self, state: Tensor) -> Tensor:
+    def forward(self, state: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The greedy action: what is evaluated and exported."""
-        return self.values(state).argmax(-1)
+        return refrl.only_legal(self.values(state), action_mask).argmax(-1)
 
 
 class DiscreteCQL(nn.Module):
@@ -29,27 +29,39 @@ class DiscreteCQL(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
+        self.encoder = refrl.make_encoder(observation_spec)
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau, self.penalty_weight = loss.gamma, loss.tau, loss.penalty_weight
         self.epsilon, self.num_actions = cfg.exploration.epsilon, action_spec.n
-        self.network = QNetwork(observation_spec.shape[0], self.num_actions, hidden)
+        self.network = QNetwork(self.encoder.out_features, self.num_actions, hidden)
         self.target = refrl.frozen_copy(self.network)
-        self.optimizer = refrl.Adam(self.network.parameters(), optim.lr)
+        self.optimizer = refrl.Adam(
+            [*self.network.parameters(), *self.encoder.parameters()], optim.lr
+        )
 
-    def explore(self, observation: Tensor) -> Tensor:
-        greedy = self.network(self.normalize(observation))
+    def encode(self, observation: Tensor) -> Tensor:
+        """Vectors pass as they are. An image's network learns with the Q network, and has no target."""
+        return self.encoder(self.normalize(observation))
+
+    def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        greedy = self.network(self.encode(observation), action_mask)
         is_random = torch.rand_like(greedy, dtype=torch.float32) < self.epsilon
-        return torch.where(is_random, torch.randint_like(greedy, self.num_actions), greedy)
+        if action_mask is None:
+            return torch.where(is_random, torch.randint_like(greedy, self.num_actions), greedy)
+        lots = refrl.only_legal(torch.rand_like(action_mask, dtype=torch.float32), action_mask)
+        return torch.where(is_random, lots.argmax(-1), greedy)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
-        next_values = self.target.values(self.normalize(batch["next", "observation"]))
+        next_values = self.target.values(self.encode(batch["next", "observation"]))
+        next_values = refrl.only_legal(next_values, batch.get(("next", "action_mask")))
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_values.amax(-1, keepdim=True)
 
     def losses(self, batch: TensorDict) -> dict[str, Tensor]:
         """Equation 4: push down the soft maximum of Q, and push up the action in the data."""
-        values = self.network.values(self.normalize(batch["observation"]))
+        values = self.network.values(self.encode(batch["observation"]))
+        values = refrl.only_legal(values, batch.get("action_mask"))
         q = values.gather(-1, batch["action"][:, None])
         error = (q - self.td_target(batch)).squeeze(-1)
         batch["td_error"] = error.detach().abs()
@@ -72,15 +84,15 @@ class DiscreteCQL(nn.Module):
 @refrl.main("discrete_config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
     data = refrl.load_dataset(cfg, discrete=True)
-    env = refrl.make_env(cfg, data)
-    env.refuse(continuous="cql", multi_discrete="ppo", images="dqn or ppo")
+    env = refrl.make_env(cfg, data, accept=("structured", "float_images", "action_mask"))
+    env.refuse(continuous="cql", multi_discrete="ppo")
     agent = DiscreteCQL(env.observation_spec, env.action_spec, cfg).to(run.device)
     if data:
         agent.normalize.update(data.transitions["observation"])
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    policy = nn.Sequential(agent.normalize, agent.network)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.network)
     run.track(env, policy, agent.diagnose, agent=agent, replay=replay, collector=collector)
 
     def learn(batch: TensorDict) -> None:

@@ -37,7 +37,8 @@ class DDPG(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.shape[0]
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
         self.sigma, self.theta = cfg.exploration.sigma, cfg.exploration.theta
@@ -53,33 +54,39 @@ class DDPG(nn.Module):
         self.target_critic = refrl.frozen_copy(self.critic)
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.actor_lr)
         self.critic_optimizer = refrl.Adam(
-            self.critic.parameters(), optim.critic_lr, weight_decay=optim.critic_weight_decay
+            [*self.critic.parameters(), *self.encoder.parameters()],
+            optim.critic_lr,
+            weight_decay=optim.critic_weight_decay,
         )
+
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
 
     def explore(self, observation: Tensor, is_init: Tensor) -> Tensor:
         """Ornstein-Uhlenbeck noise, restarted with each episode. At theta 1 it is Gaussian."""
         kept = (1 - self.theta) * self.noise * ~is_init
         self.noise.copy_(kept + self.sigma * torch.randn_like(self.noise))
-        return (self.actor(self.normalize(observation)) + self.noise).clamp(-1, 1)
+        return (self.actor(self.encode(observation)) + self.noise).clamp(-1, 1)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Equation 5, with the target actor and the target critic."""
-        next_state = self.normalize(batch["next", "observation"])
+        next_state = self.encode(batch["next", "observation"])
         next_value = self.target_critic(next_state, self.target_actor(next_state))
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Equation 4."""
-        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        state, target = self.encode(batch["observation"]), self.td_target(batch)
         error = (self.critic(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs()
         return (batch["priority_weight"] * error.square()).mean()
 
     def actor_loss(self, batch: TensorDict) -> Tensor:
         """Its gradient is equation 6."""
-        state = self.normalize(batch["observation"])
+        state = self.encode(batch["observation"]).detach()
         return -self.critic(state, self.actor(state)).mean()
 
     def update(self, batch: TensorDict) -> dict[str, Tensor]:
@@ -95,13 +102,13 @@ class DDPG(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
-    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo", images="ppo")
+    env = refrl.make_env(cfg, accept=("structured", "float_images"))
+    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo")
     agent = DDPG(env.observation_spec, env.action_spec, cfg).to(run.device)
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:

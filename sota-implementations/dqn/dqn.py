@@ -18,28 +18,30 @@ import refrl
 class QNetwork(nn.Module):
     def __init__(self, observation_spec: TensorSpec, num_actions: int, cfg: DictConfig) -> None:
         super().__init__()
+        self.encoder: nn.Module = nn.Identity()
         self.trunk: nn.Module
         if observation_spec.ndim == 3:
             self.trunk = refrl.ImageEncoder(observation_spec)
             width = self.trunk.out_features
         else:
-            inputs, (*hidden, width) = observation_spec.shape[0], cfg.hidden_sizes
+            self.encoder = encoder = refrl.make_encoder(observation_spec)
+            inputs, (*hidden, width) = encoder.out_features, cfg.hidden_sizes
             self.trunk = MLP(
                 inputs, width, num_cells=hidden, activation_class=nn.ReLU, activate_last_layer=True
             )
         self.head = nn.Linear(width, num_actions)
         self.value_head = nn.Linear(width, 1) if cfg.dueling else None
 
-    def values(self, observation: Tensor) -> Tensor:
-        features = self.trunk(observation)
+    def values(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        features = self.trunk(self.encoder(observation))
         q = self.head(features)
         if self.value_head is not None:  # Wang et al., equation 9: Q = V + A - mean A
             q = self.value_head(features) + q - q.mean(-1, keepdim=True)
-        return q
+        return refrl.only_legal(q, action_mask)
 
-    def forward(self, observation: Tensor) -> Tensor:
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The greedy action: what is evaluated and exported."""
-        return self.values(observation).argmax(-1)
+        return self.values(observation, action_mask).argmax(-1)
 
 
 class DQN(nn.Module):
@@ -61,17 +63,21 @@ class DQN(nn.Module):
             else refrl.Adam(params, optim.lr, eps=optim.eps)
         )
 
-    def explore(self, observation: Tensor) -> Tensor:
-        greedy = self.network(self.normalize(observation))
+    def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        greedy = self.network(self.normalize(observation), action_mask)
         is_random = torch.rand_like(greedy, dtype=torch.float32) < self.epsilon
-        return torch.where(is_random, torch.randint_like(greedy, self.num_actions), greedy)
+        if action_mask is None:
+            return torch.where(is_random, torch.randint_like(greedy, self.num_actions), greedy)
+        lots = refrl.only_legal(torch.rand_like(action_mask, dtype=torch.float32), action_mask)
+        return torch.where(is_random, lots.argmax(-1), greedy)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """r + gamma Q'(s', a'), where a' is greedy for Q', or for Q itself in double Q-learning."""
         cfg, next_state = self.cfg.loss, self.normalize(batch["next", "observation"])
-        next_values = self.target.values(next_state)
-        next_action = self.network(next_state) if cfg.double else next_values.argmax(-1)
+        next_mask = batch.get(("next", "action_mask"))
+        next_values = self.target.values(next_state, next_mask)
+        next_action = self.network(next_state, next_mask) if cfg.double else next_values.argmax(-1)
         discount = cfg.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_values.gather(-1, next_action[:, None])
 
@@ -99,7 +105,7 @@ def epsilon_at(frames: int, start: float, end: float, anneal_frames: int) -> flo
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
+    env = refrl.make_env(cfg, accept=("structured", "float_images", "action_mask"))
     env.refuse(continuous="sac, td3 or ppo", multi_discrete="ppo")
     agent = DQN(env.observation_spec, env.action_spec, cfg).to(run.device)
     replay = refrl.make_replay_buffer(env, cfg)

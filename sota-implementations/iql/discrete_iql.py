@@ -21,12 +21,12 @@ class Actor(nn.Module):
         super().__init__()
         self.logits = MLP(inputs, actions, num_cells=hidden, activation_class=nn.ReLU)
 
-    def distribution(self, state: Tensor) -> Categorical:
-        return Categorical(logits=self.logits(state))
+    def distribution(self, state: Tensor, action_mask: Tensor | None = None) -> Categorical:
+        return Categorical(logits=refrl.only_legal(self.logits(state), action_mask))
 
-    def forward(self, state: Tensor) -> Tensor:
+    def forward(self, state: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The most likely action: what is evaluated and exported."""
-        return self.logits(state).argmax(-1)
+        return refrl.only_legal(self.logits(state), action_mask).argmax(-1)
 
 
 class Critics(nn.ModuleList):
@@ -47,7 +47,8 @@ class DiscreteIQL(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.n
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.n
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau, self.expectile = loss.gamma, loss.tau, loss.expectile
         self.beta, self.max_weight = loss.inverse_temperature, loss.max_weight
@@ -61,31 +62,39 @@ class DiscreteIQL(nn.Module):
         refrl.orthogonal_init(self)
         self.target_critics = refrl.frozen_copy(self.critics)
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.lr)
-        self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.lr)
+        self.critic_optimizer = refrl.Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], optim.lr
+        )
         self.value_optimizer = refrl.Adam(self.value.parameters(), optim.lr)
 
-    def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.distribution(self.normalize(observation)).sample()
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
+
+    def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self.actor.distribution(self.encode(observation), action_mask).sample()
 
     def value_loss(self, batch: TensorDict, q: Tensor) -> Tensor:
         """Equation 5: V becomes an upper expectile of Q over the actions in the data."""
-        error = q - self.value(self.normalize(batch["observation"]))
+        error = q - self.value(self.encode(batch["observation"]).detach())
         return (torch.where(error > 0, self.expectile, 1 - self.expectile) * error.square()).mean()
 
     def actor_loss(self, batch: TensorDict, q: Tensor) -> Tensor:
         """Equation 7: clone the data, weighted by its advantage. Beta 0 is plain cloning."""
-        state = self.normalize(batch["observation"])
+        state = self.encode(batch["observation"]).detach()
         with torch.no_grad():
             weight = (self.beta * (q - self.value(state))).exp().clamp(max=self.max_weight)
-        log_prob = self.actor.distribution(state).log_prob(batch["action"])
+        log_prob = self.actor.distribution(state, batch.get("action_mask")).log_prob(
+            batch["action"]
+        )
         return -(weight.squeeze(-1) * log_prob).mean()
 
     def q_and_target(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             reward = self.reward_scale * batch["next", "reward"] + self.reward_shift
             discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
-            target = reward + discount * self.value(self.normalize(batch["next", "observation"]))
-        return self.critics(self.normalize(batch["observation"]), batch["action"]), target
+            target = reward + discount * self.value(self.encode(batch["next", "observation"]))
+        return self.critics(self.encode(batch["observation"]), batch["action"]), target
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Equation 6, summed over both critics. No action outside the data is ever scored."""
@@ -96,7 +105,8 @@ class DiscreteIQL(nn.Module):
 
     def update(self, batch: TensorDict) -> dict[str, Tensor]:
         """In the authors' order: V, the actor, Q, the target."""
-        q = self.target_critics(self.normalize(batch["observation"]), batch["action"]).amin(0)
+        state = self.encode(batch["observation"]).detach()
+        q = self.target_critics(state, batch["action"]).amin(0)
         value_loss = self.value_loss(batch, q)
         refrl.descend(self.value_optimizer, value_loss)
         actor_loss = self.actor_loss(batch, q)
@@ -120,8 +130,8 @@ class DiscreteIQL(nn.Module):
 @refrl.main("discrete_config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
     data = refrl.load_dataset(cfg, discrete=True)
-    env = refrl.make_env(cfg, data)
-    env.refuse(continuous="iql", multi_discrete="ppo", images="dqn or ppo")
+    env = refrl.make_env(cfg, data, accept=("structured", "float_images", "action_mask"))
+    env.refuse(continuous="iql", multi_discrete="ppo")
     agent = DiscreteIQL(env.observation_spec, env.action_spec, cfg).to(run.device)
     if data:
         agent.normalize.update(data.transitions["observation"])
@@ -131,7 +141,7 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent.diagnose, agent=agent, replay=replay, collector=collector)
 
     def learn(batch: TensorDict) -> None:

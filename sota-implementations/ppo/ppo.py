@@ -22,7 +22,7 @@ class GaussianHead(nn.Module):
         self.mean = nn.Linear(in_features, action_spec.shape[0])
         self.log_std = nn.Parameter(torch.zeros(action_spec.shape))
 
-    def forward(self, features: Tensor) -> Distribution:
+    def forward(self, features: Tensor, action_mask: None = None) -> Distribution:
         return IndependentNormal(self.mean(features), self.log_std.exp())
 
 
@@ -34,14 +34,14 @@ class ActorCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.normalize_observations)
-        self.trunk: nn.Module = nn.Identity()
         self.actor: nn.Module = nn.Identity()
         self.critic: nn.Module = nn.Identity()
         if observation_spec.ndim == 3:
             self.trunk = refrl.ImageEncoder(observation_spec)
             width = self.trunk.out_features
         else:
-            inputs, (*hidden, width) = observation_spec.shape[0], cfg.hidden_sizes
+            self.trunk = refrl.make_encoder(observation_spec)
+            inputs, (*hidden, width) = self.trunk.out_features, cfg.hidden_sizes
             self.actor = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
             self.critic = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
         head = GaussianHead if action_spec.dtype.is_floating_point else refrl.CategoricalHead
@@ -50,13 +50,17 @@ class ActorCritic(nn.Module):
         refrl.orthogonal_init(self.policy_head, gain=0.01)
         refrl.orthogonal_init(self.value_head, gain=1.0)
 
-    def policy_and_value(self, state: Tensor) -> tuple[Distribution, Tensor]:
+    def policy_and_value(
+        self, state: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Distribution, Tensor]:
         features = self.trunk(state)
-        return self.policy_head(self.actor(features)), self.value_head(self.critic(features))
+        policy = self.policy_head(self.actor(features), action_mask)
+        return policy, self.value_head(self.critic(features))
 
-    def forward(self, observation: Tensor) -> Tensor:
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The most likely action: what is evaluated and exported."""
-        return self.policy_head(self.actor(self.trunk(self.normalize(observation)))).mode
+        features = self.actor(self.trunk(self.normalize(observation)))
+        return self.policy_head(features, action_mask).mode
 
 
 def clipped_surrogate_loss(log_ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
@@ -91,10 +95,10 @@ class PPO(nn.Module):
         refrl.set_lr(self.optimizer, cfg.optim.lr * (remaining if cfg.optim.anneal_lr else 1))
         self.clip.fill_(cfg.loss.clip_epsilon * (remaining if cfg.loss.anneal_clip else 1))
 
-    def explore(self, observation: Tensor) -> dict[str, Tensor]:
+    def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> dict[str, Tensor]:
         self.network.normalize.update(observation)
         state = self.network.normalize(observation)
-        policy, value = self.network.policy_and_value(state)
+        policy, value = self.network.policy_and_value(state, action_mask)
         action = policy.sample()  # stored as drawn; only the environment gets it clipped
         log_prob = policy.log_prob(action)
         return {"action": action, "action_log_prob": log_prob, "state": state, "state_value": value}
@@ -117,7 +121,7 @@ class PPO(nn.Module):
         cfg, advantage = self.cfg.loss, batch["advantage"].squeeze(-1)
         if cfg.normalize_advantage:
             advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        policy, value = self.network.policy_and_value(batch["state"])
+        policy, value = self.network.policy_and_value(batch["state"], batch.get("action_mask"))
         log_ratio = policy.log_prob(batch["action"]) - batch["action_log_prob"]
         old_value, target = batch["state_value"], batch["value_target"]
         value_clip = self.clip if cfg.clip_value else None
@@ -142,7 +146,7 @@ class PPO(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
+    env = refrl.make_env(cfg, accept=("structured", "float_images", "action_mask"))
     agent = PPO(env.observation_spec, env.action_spec, cfg).to(run.device)
     scale_rewards = refrl.RewardScaler(env.num_envs, cfg.loss.gamma, cfg.reward.normalize)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)

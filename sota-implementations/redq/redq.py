@@ -64,7 +64,8 @@ class REDQ(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.shape[0]
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
         self.num_critics, self.subset_size = cfg.network.num_critics, loss.subset_size
@@ -77,16 +78,22 @@ class REDQ(nn.Module):
         self.target_critics = refrl.frozen_copy(self.critics)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(loss.initial_alpha)))
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.lr)
-        self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.lr)
+        self.critic_optimizer = refrl.Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], optim.lr
+        )
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.lr)
 
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
+
     def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.sample(self.normalize(observation))[0]
+        return self.actor.sample(self.encode(observation))[0]
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Algorithm 1: the minimum over a subset that is drawn afresh."""
-        next_state = self.normalize(batch["next", "observation"])
+        next_state = self.encode(batch["next", "observation"])
         draws = torch.rand(self.num_critics, device=self.log_alpha.device)
         subset = draws.topk(self.subset_size).indices
         next_action, log_prob = self.actor.sample(next_state)
@@ -96,14 +103,14 @@ class REDQ(nn.Module):
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Every critic regresses on the same target."""
-        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        state, target = self.encode(batch["observation"]), self.td_target(batch)
         error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """SAC's loss, with the mean of all critics. Also returns an estimate of the entropy."""
-        state = self.normalize(batch["observation"])
+        state = self.encode(batch["observation"]).detach()
         action, log_prob = self.actor.sample(state)
         q = self.critics(state, action).mean(0)
         return (self.log_alpha.detach().exp() * log_prob - q).mean(), -log_prob.detach().mean()
@@ -133,14 +140,14 @@ class REDQ(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
-    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo", images="ppo")
+    env = refrl.make_env(cfg, accept=("structured", "float_images"))
+    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo")
     agent = REDQ(env.observation_spec, env.action_spec, cfg).to(run.device)
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update_critics = run.accelerate(agent.update_critics)
     update_actor = run.accelerate(agent.update_actor)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:

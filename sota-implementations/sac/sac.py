@@ -54,7 +54,8 @@ class SAC(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.shape[0]
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau = loss.gamma, loss.tau
         self.target_entropy = -actions if loss.target_entropy == "auto" else loss.target_entropy
@@ -64,11 +65,17 @@ class SAC(nn.Module):
         self.target_critics = refrl.frozen_copy(self.critics)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(loss.initial_alpha)))
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.lr)
-        self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.lr)
+        self.critic_optimizer = refrl.Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], optim.lr
+        )
         self.alpha_optimizer = refrl.Adam([self.log_alpha], optim.lr)
 
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
+
     def explore(self, observation: Tensor) -> Tensor:
-        return self.actor.sample(self.normalize(observation))[0]
+        return self.actor.sample(self.encode(observation))[0]
 
     def soft_value(self, critics: Critics, observation: Tensor) -> tuple[Tensor, Tensor]:
         """Equation 3, from one sampled action: V = min Q - alpha log pi. Also returns log pi."""
@@ -78,21 +85,21 @@ class SAC(nn.Module):
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
-        next_state = self.normalize(batch["next", "observation"])
+        next_state = self.encode(batch["next", "observation"])
         next_value, _ = self.soft_value(self.target_critics, next_state)
         discount = self.gamma ** batch["steps_to_next_obs"] * ~batch["next", "terminated"]
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
         """Equation 5, summed over both critics."""
-        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        state, target = self.encode(batch["observation"]), self.td_target(batch)
         error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return 0.5 * (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Equation 9. Also returns an estimate of the policy's entropy."""
-        value, log_prob = self.soft_value(self.critics, self.normalize(batch["observation"]))
+        value, log_prob = self.soft_value(self.critics, self.encode(batch["observation"]).detach())
         return -value.mean(), -log_prob.detach().mean()
 
     def alpha_loss(self, entropy: Tensor) -> Tensor:
@@ -119,13 +126,13 @@ class SAC(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
-    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo", images="ppo")
+    env = refrl.make_env(cfg, accept=("structured", "float_images"))
+    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo")
     agent = SAC(env.observation_spec, env.action_spec, cfg).to(run.device)
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     for steps in collector:

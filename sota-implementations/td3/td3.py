@@ -33,7 +33,8 @@ class TD3(nn.Module):
     ) -> None:
         super().__init__()
         self.normalize = refrl.Normalizer(observation_spec, cfg.network.normalize_observations)
-        inputs, actions = observation_spec.shape[0], action_spec.shape[0]
+        self.encoder = refrl.make_encoder(observation_spec)
+        inputs, actions = self.encoder.out_features, action_spec.shape[0]
         hidden, loss, optim = list(cfg.network.hidden_sizes), cfg.loss, cfg.optim
         self.gamma, self.tau, self.sigma = loss.gamma, loss.tau, cfg.exploration.sigma
         self.target_noise, self.noise_clip = loss.target_noise, loss.target_noise_clip
@@ -44,16 +45,22 @@ class TD3(nn.Module):
         self.target_actor = refrl.frozen_copy(self.actor)
         self.target_critics = refrl.frozen_copy(self.critics)
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.lr)
-        self.critic_optimizer = refrl.Adam(self.critics.parameters(), optim.lr)
+        self.critic_optimizer = refrl.Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], optim.lr
+        )
+
+    def encode(self, observation: Tensor) -> Tensor:
+        """Only the critic's loss trains the encoder of images: the actor's would unsettle Q."""
+        return self.encoder(self.normalize(observation))
 
     def explore(self, observation: Tensor) -> Tensor:
-        action = self.actor(self.normalize(observation))
+        action = self.actor(self.encode(observation))
         return (action + self.sigma * torch.randn_like(action)).clamp(-1, 1)
 
     @torch.no_grad()
     def td_target(self, batch: TensorDict) -> Tensor:
         """Equations 10 and 14: the smaller of two values, at a smoothed target action."""
-        next_state = self.normalize(batch["next", "observation"])
+        next_state = self.encode(batch["next", "observation"])
         noise = self.target_noise * torch.randn_like(batch["action"])
         noise = noise.clamp(-self.noise_clip, self.noise_clip)
         next_action = (self.target_actor(next_state) + noise).clamp(-1, 1)
@@ -62,14 +69,14 @@ class TD3(nn.Module):
         return batch["next", "reward"] + discount * next_value
 
     def critic_loss(self, batch: TensorDict) -> Tensor:
-        state, target = self.normalize(batch["observation"]), self.td_target(batch)
+        state, target = self.encode(batch["observation"]), self.td_target(batch)
         error = (self.critics(state, batch["action"]) - target).squeeze(-1)
         batch["td_error"] = error.detach().abs().mean(0)
         return (batch["priority_weight"] * error.square()).mean(1).sum()
 
     def actor_loss(self, batch: TensorDict) -> Tensor:
         """The deterministic policy gradient, through the first critic only."""
-        state = self.normalize(batch["observation"])
+        state = self.encode(batch["observation"]).detach()
         return -self.critics[0](torch.cat([state, self.actor(state)], -1)).mean()
 
     def update_critics(self, batch: TensorDict) -> dict[str, Tensor]:
@@ -88,14 +95,14 @@ class TD3(nn.Module):
 
 @refrl.main("config")
 def main(cfg: DictConfig, run: refrl.Run) -> None:
-    env = refrl.make_env(cfg)
-    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo", images="ppo")
+    env = refrl.make_env(cfg, accept=("structured", "float_images"))
+    env.refuse(discrete="discrete_sac or dqn", multi_discrete="ppo", unbounded="ppo")
     agent = TD3(env.observation_spec, env.action_spec, cfg).to(run.device)
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update_critics = run.accelerate(agent.update_critics)
     update_actor = run.accelerate(agent.update_actor)
-    policy = nn.Sequential(agent.normalize, agent.actor)
+    policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
     run.track(env, policy, agent=agent, replay=replay, collector=collector)
 
     actor_delay = cfg.optim.actor_delay

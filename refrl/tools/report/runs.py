@@ -17,7 +17,7 @@ from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
 # Runs of format 1 lack these, which is the same as null or empty.
-ADDED = ("env.image_max", "data.columns", "eval.stop_at", "env.info_keys")
+ADDED = ("env.image_max", "data.columns", "eval.stop_at", "env.info_keys", "env.action_mask")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""Gymnasium's goal convention, for hindsight: where the goals are, and what the task pays."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from tensordict import TensorDict
+from torch import Tensor
+
+from refrl.base.errors import InputError, say
+from refrl.envs.env import Env
+from refrl.envs.observations import is_image
+from refrl.replay.episodes import EpisodeHold
+
+KEYS = ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+class Goals:
+    """Observations are rows of a batch. A goal is flat, as it is inside an observation."""
+
+    def __init__(self, env: Env) -> None:
+        observations, self._env, self._hold = env.spaces.observations, env, EpisodeHold()
+        parts = {key[1:]: part for key, part in observations.parts.items()}
+        if not all(key in parts and not is_image(parts[key]) for key in KEYS):
+            raise InputError(
+                f"Hindsight needs a Dict observation with the vectors {ACHIEVED} and {DESIRED}, "
+                f"but {env.name} has {observations.space!s:.300}. Try sac."
+            )
+        self._spaces, self._stack = [parts[key] for key in KEYS], observations.stack
+        sizes = {key: spaces.flatdim(part) for key, part in parts.items()}
+        if sizes[ACHIEVED] != sizes[DESIRED]:
+            raise InputError(
+                f"{ACHIEVED} and {DESIRED} must be of one size, but are {self._spaces}."
+            )
+        starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        self._slices = {key: slice(starts[key], starts[key] + sizes[key]) for key in KEYS}
+        if self._call("compute_reward", []) is None:
+            raise InputError(
+                f"Hindsight needs compute_reward(achieved_goal, desired_goal, info) of {env.name}."
+            )
+        self._has_warned = False
+        self._goal_ends_episode: bool | None = None  # as far as real episodes have shown
+
+    def _call(self, method: str, calls: list[tuple[Any, ...]]) -> list[Any] | None:
+        simulators: Any = self._env.simulators
+        return simulators and simulators.call(method, calls)
+
+    def _frames(self, observation: Any, key: str) -> Tensor:
+        """A view: [rows, stacked frames, goal]."""
+        if isinstance(observation, Tensor):
+            return observation.unflatten(-1, (self._stack, -1))[..., self._slices[key]]
+        return observation[key].unflatten(-1, (self._stack, -1))
+
+    def achieved(self, observation: Any) -> Tensor:
+        return self._frames(observation, ACHIEVED)[:, -1]
+
+    def replace(self, observation: Any, goal: Tensor) -> Any:
+        """A copy with another desired goal."""
+        observation = observation.clone()
+        self._frames(observation, DESIRED)[:] = goal[:, None]
+        return observation
+
+    def _ask(self, method: str, rows: TensorDict, achieved: Tensor, goal: Tensor) -> Any:
+        """One call for each row: many a task's method would get a batch wrong in silence."""
+        info = {key: value[:, 0].tolist() for key, value in rows["next"].get("info", {}).items()}
+        pairs = zip(achieved.numpy().copy(), goal.numpy().copy(), strict=True)
+        calls = [
+            (*map(spaces.unflatten, self._spaces, pair), {key: info[key][row] for key in info})
+            for row, pair in enumerate(pairs)
+        ]
+        try:
+            answers = self._call(method, calls)
+        except KeyError as error:
+            raise InputError(
+                f"{method} misses the key {error}. Its info holds only what env.info_keys names."
+            ) from error
+        if answers is None:
+            return None
+        return torch.tensor([np.asarray(answer, np.float32).item() for answer in answers])[:, None]
+
+    def _judge(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward, and whether the goal is reached: it pays as much as being right on it."""
+        reward = self._ask("compute_reward", rows, self.achieved(rows["next", "observation"]), goal)
+        return reward, reward >= self._ask("compute_reward", rows, goal, goal)
+
+    def _desired(self, rows: TensorDict) -> Tensor:
+        return self._frames(rows["observation"], DESIRED)[:, -1]
+
+    def episodes(self, steps: TensorDict) -> list[TensorDict]:
+        """Those that a collected batch completes, each [time] and on the CPU."""
+        episodes = self._hold.release(steps)
+        for episode in episodes:
+            reward, reached = self._judge(episode, self._desired(episode))
+            if reached.any() and self._goal_ends_episode is not False:
+                self._goal_ends_episode = bool(episode["next", "terminated"][reached].all())
+            differs = ~reward.isclose(episode["next", "reward"], atol=1e-4)
+            if differs.any() and not self._has_warned:
+                self._has_warned, given = True, episode["next", "reward"][differs][0]
+                say(
+                    f"Warning: step() paid {given:g} where compute_reward gives {reward[differs][0]:g}, "
+                    "so real and relabelled steps disagree. Does a wrapper or a bonus change it?"
+                )
+        return episodes
+
+    def outcome(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward of real steps, and whether they had been terminal, with `goal` as their goal."""
+        achieved, terminated = (
+            self.achieved(rows["next", "observation"]),
+            rows["next", "terminated"],
+        )
+        reward, reached = self._judge(rows, goal)
+        ends = self._ask("compute_terminated", rows, achieved, goal)
+        if ends is not None:
+            ended = self._ask("compute_terminated", rows, achieved, self._desired(rows))
+        elif self._goal_ends_episode:
+            ends, ended = reached, self._judge(rows, self._desired(rows))[1]
+        else:
+            return reward, terminated
+        return reward, ends.bool() | (terminated & ~ended.bool())  # a crash stays a crash
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"held": self._hold.state_dict(), "goal_ends_episode": self._goal_ends_episode}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._hold.load_state_dict(state["held"])
+        self._goal_ends_episode = state["goal_ends_episode"]
