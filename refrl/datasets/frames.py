@@ -42,7 +42,7 @@ class Reading(NamedTuple):
         return join(parts)
 
     def with_masks(self, frames: np.ndarray, read: Read, key: str, apart: str | None) -> np.ndarray:
-        """From a part of the observations `key`, or else from the array `apart`, if there is one."""
+        """From a part of the observations `key`, or else from the array `apart`, if any."""
         name = f"{key}/{self.mask}" if f"/{self.mask}" in self.layout else apart
         if self.mask is None or name is None:
             return frames
@@ -79,8 +79,8 @@ def settle_masks(episodes: Episodes, mask: ActionMask) -> None:
     """Check the masks against the actions, which are in the agent's terms."""
     if MASK not in split(episodes.observations):
         say(
-            "Warning: the dataset holds no action masks, so the update takes every action for legal "
-            "in its rows. The policy still obeys env.action_mask. See docs/datasets.md."
+            "Warning: the dataset holds no action masks, so the update takes every action for "
+            "legal in its rows. The policy still obeys env.action_mask."
         )
         for name in ("observations", "last_observations"):
             frames = getattr(episodes, name)
@@ -94,6 +94,6 @@ def settle_masks(episodes: Episodes, mask: ActionMask) -> None:
     if not (allowed := mask.allows(masks, episodes.actions).all(1)).all():
         raise InputError(
             f"The action in row {allowed.argmin()} is one that its mask forbids, as in "
-            f"{np.count_nonzero(~allowed):,} rows in all. A row's mask is the one before its action."
+            f"{np.count_nonzero(~allowed):,} rows. A row's mask is the one before its action."
         )
     last |= np.repeat(~np.logical_or.reduceat(last, mask.starts, 1), mask.counts, 1)

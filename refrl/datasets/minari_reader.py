@@ -6,7 +6,6 @@ stored, and it decodes every episode's infos, which are not needed.
 
 import json
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path

@@ -115,20 +115,20 @@ class Observations:
 
     def object_to_flattening(self, refuse: bool) -> None:
         """What looks like pictures but is no image is refused if it is large, else mentioned."""
-        space = self.space
-        if self.is_image and self.dtype != np.uint8 and isinstance(space, spaces.Box):
-            if BRIGHT <= (high := float(space.high.max())) < 1e30:
-                say(
-                    f"Warning: observation{self._name} is a float image declared up to {high:g}, "
-                    "and those are not divided. Make it uint8, or scale it to about 1."
-                )
+        space: Any = self.space
+        if self.is_image and self.dtype != np.uint8 and BRIGHT <= float(space.high.max()) < 1e30:
+            say(
+                f"Warning: observation{self._name} is a float image declared up to "
+                f"{space.high.max():g}, and is not divided. Make it uint8, or scale it to about 1."
+            )
         for key, part in self._layout.items():
             if self.is_image or (side := _sides(part.shape or ())) < MIN_IMAGE_SIDE:
                 continue
             message = (
-                f"observation{self._name}{key} has shape {part.shape} and {part.dtype}, so it is not taken for "
-                "an image, and is flattened. An image is one frame with a channel axis, or a uint8 "
-                "one with a bound of 255: stack with env.frame_stack, not a wrapper, and convert with "
+                f"observation{self._name}{key} has shape {part.shape} and {part.dtype}, so it is "
+                "not taken for an image, and is flattened. An image is one frame: uint8, with "
+                "channels or a bound of 255; or floats, with up to 4 channels and sides from "
+                f"{LARGE_SIDE}. Stack with env.frame_stack, not a wrapper, and convert with "
                 "DtypeObservation or ReshapeObservation. To flatten it on purpose, add "
                 "FlattenObservation to env.wrappers."
             )

@@ -20,7 +20,7 @@ class EpisodeHold:
         self._held: dict[int, list[TensorDict]] = {}
 
     def release(self, steps: TensorDict) -> list[TensorDict]:
-        """Take a batch [env, time]; return the episodes that it completes, each [time], on the CPU."""
+        """The episodes that a batch [env, time] completes, each [time] and on the CPU."""
         episodes, steps = [], nest(fetch(stored_fields(steps)), steps.shape)
         for env, stream in enumerate(steps.unbind(0)):
             held = self._held.setdefault(env, [])

@@ -99,13 +99,14 @@ class Goals:
             if differs.any() and not self._has_warned:
                 self._has_warned, given = True, episode["next", "reward"][differs][0]
                 say(
-                    f"Warning: step() paid {given:g} where compute_reward gives {reward[differs][0]:g}, "
-                    "so real and relabelled steps disagree. Does a wrapper or a bonus change it?"
+                    f"Warning: step() paid {given:g} where compute_reward gives "
+                    f"{reward[differs][0]:g}, so real and relabelled steps disagree. Does a "
+                    "wrapper or a bonus change it?"
                 )
         return episodes
 
     def outcome(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
-        """The reward of real steps, and whether they had been terminal, with `goal` as their goal."""
+        """The reward and `terminated` that real steps would have had with this goal."""
         achieved, terminated = (
             self.achieved(rows["next", "observation"]),
             rows["next", "terminated"],

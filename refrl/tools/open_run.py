@@ -56,8 +56,9 @@ def open_player(
     ours = shapes_of(player.spaces)
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):
+            side = name.replace("observation", "input", 1)
             raise InputError(
-                f"{cfg.env.name} does not fit the policy, whose {name.replace('observation', 'input', 1)} has shape "
+                f"{cfg.env.name} does not fit the policy, whose {side} has shape "
                 f"{theirs.get(name)}, not {ours.get(name)}."
             )
     observations = player.spaces.observations

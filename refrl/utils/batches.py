@@ -47,15 +47,15 @@ def minibatches(data: TensorDict, size: int, length: int | None = None) -> list[
     """One pass over `data`, flattened and shuffled, in minibatches of one size.
 
     Rows that do not fill a last minibatch sit this pass out: a tiny minibatch gives a noisy step.
-    With `length`, a rollout [env, time] is cut into sequences: a minibatch is [size / length, length].
+    With `length`, a rollout [env, time] gives sequences: a minibatch is [size / length, length].
     """
     count, row = data.numel(), []
     if length is not None:
-        if data.ndim != 2 or size < length:
-            raise ValueError(f"Sequences of {length} need a batch [env, time] and a size no less.")
-        time = data.shape[1]
-        length = min(length, time)  # the budget may cut the last rollout short
-        data = data[:, : time - time % length] if time % length else data
+        _, time = data.shape
+        length = min(length, time, size)
+        if spare := time % length:
+            start = int(torch.randint(spare + 1, ()))
+            data = data[:, start : start + time - spare]
         count, size, row = data.numel() // length, size // length, [length]
     size = min(size, count)
     leaves, order = leaves_of(data), torch.randperm(count)[: count - count % size]

@@ -40,7 +40,7 @@ class DiscreteCQL(nn.Module):
         )
 
     def encode(self, observation: Tensor) -> Tensor:
-        """Vectors pass as they are. An image's network learns with the Q network, and has no target."""
+        """The encoder of images learns with the Q network, and serves its target too."""
         return self.encoder(self.normalize(observation))
 
     def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:

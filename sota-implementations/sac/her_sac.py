@@ -125,7 +125,7 @@ class SAC(nn.Module):
 
 
 def relabel(episode: TensorDict, goals: refrl.Goals, copies: int) -> TensorDict:
-    """Section 4.5, `future`: each step again, aimed at goals that its episode went on to achieve."""
+    """Section 4.5, `future`: each step again, aimed at goals that its episode went on to reach."""
     step = torch.arange(len(episode)).repeat(copies)
     future = step + (torch.rand(len(step)) * (len(episode) - step)).long()  # its own result too
     rows, goal = episode[step], goals.achieved(episode["next", "observation"])[future]

@@ -1,0 +1,1 @@
+name: refrl.envs.reach:Reach
