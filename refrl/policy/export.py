@@ -35,6 +35,7 @@ class Deployed(nn.Module):
         self.policy, self._actions = policy, spaces.actions
         memory = initial_memory(policy)
         self._extras = [*extra_inputs(policy, is_init=True, action_mask=spaces.mask, memory=memory)]
+        self.register_buffer("initial_memory", None if memory is None else memory.detach().clone())
         images = spaces.observations.images
         self._channels_last = [key for key, image in images.items() if image.channels_last]
         self._dtype = torch.from_numpy(np.empty(0, spaces.actions.space.dtype)).dtype
@@ -43,10 +44,6 @@ class Deployed(nn.Module):
             bound = torch.tensor(getattr(spaces.actions, name))
             narrow = device.type == "mps" and bound.is_floating_point()  # it has no float64
             self.register_buffer(name, (bound.float() if narrow else bound).to(device))
-
-    @property
-    def initial_memory(self) -> Tensor | None:
-        return initial_memory(self.policy)
 
     def _channels_first(self, key: Any, part: Tensor) -> Tensor:
         return part.permute(0, 3, 1, 2) if key in self._channels_last else part
@@ -92,12 +89,6 @@ def saved_inputs(description: dict[str, Any]) -> dict[str, dict[str, Any]]:
     given = description["input"]
     parts = {f"observation/{name}": layout for name, layout in given.get("keys", {}).items()}
     return (parts or {"observation": given}) | description.get("extra_inputs", {})
-
-
-def saved_memory(description: dict[str, Any]) -> Tensor | None:
-    if (memory := saved_inputs(description).get("memory")) is None:
-        return None
-    return torch.tensor(memory["initial"], dtype=getattr(torch, memory["dtype"]))
 
 
 def parts_of(observations: Observations | Records) -> dict[str, int]:
@@ -153,9 +144,7 @@ class PolicyFile:
         for weight in policy.parameters():  # a channels-last weight would not load again
             weight.data = weight.data.contiguous()
         deployed = Deployed(policy, self._spaces, torch.device("cpu")).eval().requires_grad_(False)
-        inputs = Inputs(
-            policy, self._spaces.observations, 2, deployed.initial_memory, deployed=True
-        )
+        inputs = Inputs(policy, self._spaces.observations, 2, initial_memory(policy), deployed=True)
         example, extras = inputs.arguments(inputs.fields())
         given = {"observation": example, **extras}
         sizes = tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, given)

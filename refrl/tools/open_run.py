@@ -18,7 +18,7 @@ from refrl.envs.build import plain
 from refrl.envs.wrappers import named_modules
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
-from refrl.policy.export import parts_of, saved_inputs, saved_memory, shapes_of
+from refrl.policy.export import parts_of, saved_inputs, shapes_of
 from refrl.policy.player import Player
 from refrl.tools.stored import open_stored, run_folder_of
 
@@ -39,8 +39,7 @@ def open_player(
             raise InputError(f"{override}: only {', '.join(CHANGEABLE)} can be set here.{hint}")
     torch.set_num_threads(1)
     program, description = open_stored(path, best)
-    policy: Any = program.module()
-    policy.initial_memory = saved_memory(description)
+    policy = program.module()
     cfg = DictConfig({"env": description["env"], "eval": read_config(folder).eval, "seed": seed})
     try:
         cfg.merge_with(OmegaConf.from_dotlist([override.lstrip("+") for override in overrides]))

@@ -19,7 +19,7 @@ from refrl.envs.build import build_single
 from refrl.envs.masks import ActionMask
 from refrl.envs.policy_call import Inputs
 from refrl.envs.records import MASK, is_finite, observations_of
-from refrl.policy.export import saved_inputs, saved_memory
+from refrl.policy.export import initial_memory, saved_inputs
 from refrl.policy.space_json import saved_space
 from refrl.tools.stored import open_stored
 
@@ -38,7 +38,7 @@ class TrainedPolicy:
             self._mask = ActionMask(str(self._task["action_mask"]), counts)
         stack, size = description["frame_stack"]["frames"], self._mask.size if self._mask else 0
         self._observations = observations_of(space, stack, mask_size=size)
-        self._inputs = Inputs(module, self._observations, 1, saved_memory(description), True)
+        self._inputs = Inputs(module, self._observations, 1, initial_memory(module), True)
         self._act = self._inputs.bind(device)
         self._stacked: np.ndarray | None = None
 
