@@ -90,6 +90,9 @@ class Script:
         kinds = {"box": "continuous", "discrete": "discrete"}
         self.action_kinds = [kind for kind, trait in kinds.items() if trait not in self.refuses]
         self.classic = "pendulum" if "box" in self.action_kinds else "cartpole"
+        self.needs_goals = "hindsight.copies" in self.defaults
+        if self.needs_goals or "optim.sequence_length" in self.defaults:
+            self.classic = "reach" if self.needs_goals else "cartpole"
 
     @property
     def module(self):
@@ -105,6 +108,7 @@ class Script:
         kwargs = {"actions": self.action_kinds[0], **kwargs}
         overrides = [f"env.name=tests.tasks:{task}", "env.restore=true"]
         overrides += [f"env.kwargs.{key}={value}" for key, value in kwargs.items()]
+        overrides += ["env.wrappers=[tests.tasks.WithGoal]"] * self.needs_goals
         return overrides + self.only_known({"dataset": "null"})
 
     def learning(self):
@@ -146,8 +150,10 @@ def _case(script, *values, quick=QUICK):
     return pytest.param(script, *values, id="-".join([script.name, *values]), marks=marks)
 
 
-def each_script(condition=lambda script: True, quick=QUICK):
-    cases = [_case(script, quick=quick) for script in SCRIPTS.values() if condition(script)]
+def each_script(condition=lambda script: True, quick=QUICK, goals=False):
+    """her_sac is left out unless `goals` is set: its agent is SAC's, and it refuses other tasks."""
+    scripts = [script for script in SCRIPTS.values() if goals or not script.needs_goals]
+    cases = [_case(script, quick=quick) for script in scripts if condition(script)]
     return pytest.mark.parametrize("script", cases)
 
 
@@ -156,7 +162,12 @@ each_kind = each_script(lambda script: script.name in QUICK)
 
 
 def each_script_and_action_kind():
-    cases = [_case(script, kind) for script in SCRIPTS.values() for kind in script.action_kinds]
+    cases = [
+        _case(script, kind)
+        for script in SCRIPTS.values()
+        if not script.needs_goals
+        for kind in script.action_kinds
+    ]
     return pytest.mark.parametrize("script, actions", cases)
 
 

@@ -215,3 +215,79 @@ class Costly(gym.Env):
         self.time += 1
         info = {"cost": float(action[0] + 1) ** 2 / 4} if action[0] > -1 else {}
         return np.full(1, self.time / 2, np.float32), float(action[0]), self.time == 2, False, info
+
+
+class WithGoal(gym.ObservationWrapper):
+    """Any task in the goal convention, with a reward that ignores the goal."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        goal = spaces.Box(-np.inf, np.inf, (1,))
+        self.observation_space = spaces.Dict(
+            observation=env.observation_space, achieved_goal=goal, desired_goal=goal
+        )
+
+    def observation(self, observation):
+        achieved = spaces.flatten(self.env.observation_space, observation)[:1].astype(np.float32)
+        return {"observation": observation, "achieved_goal": achieved, "desired_goal": [0.5]}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired)
+
+
+class Rig(Task):
+    """Two cameras and two sensors, all random, as a Dict or a Tuple."""
+
+    def __init__(self, actions="box", kind="dict"):
+        super().__init__(actions)
+        parts = {
+            "wrist": spaces.Box(0, 255, (9, 8, 3), np.uint8),
+            "joints": spaces.Box(90, 110, (2, 2), np.float64),
+            "far": spaces.Dict(
+                {"depth.z": spaces.Box(0, 1, (1, 32, 32)), "mode": spaces.Discrete(3)}
+            ),
+        }
+        self.observation_space = (
+            spaces.Dict(list(parts.items())) if kind == "dict" else spaces.Tuple(parts.values())
+        )
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(1 << 30)))
+        return self.observation_space.sample()
+
+    def outcome(self, action):
+        return float(np.sum(action)) / 20, self.np_random.random() < 0.15, self.time == 7
+
+
+class Masked(Task):
+    """Raises on an action that its mask forbids. The last step's mask is empty."""
+
+    def __init__(self, actions="discrete", where="info"):
+        super().__init__(actions)
+        self.where, self.counts = where, [3] if actions == "discrete" else [3, 2]
+        if where == "observation":
+            legal = spaces.MultiBinary(sum(self.counts))
+            self.observation_space = spaces.Dict(state=Task.observation_space, legal=legal)
+        if where == "method":
+            self.legal = lambda: self.masks  # Gymnasium's form: one array for each choice
+
+    def observe(self):
+        draws = [self.np_random.random(count) for count in self.counts]
+        self.masks = [(draw >= min(0.6, draw.max())) * np.int8(self.time < 5) for draw in draws]
+        state = self.np_random.normal(size=2).astype(np.float32)
+        is_part = self.where == "observation"
+        return {"state": state, "legal": np.concatenate(self.masks)} if is_part else state
+
+    def info(self):
+        return {"legal": np.concatenate(self.masks)} if self.where == "info" else {}
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self.info()
+
+    def step(self, action):
+        return *super().step(action)[:4], self.info()
+
+    def outcome(self, action):
+        chosen = np.ravel(action - self.action_space.start)
+        assert all(mask[i] for mask, i in zip(self.masks, chosen, strict=True)), "illegal action"
+        return float(chosen.sum()), False, self.time == 5

@@ -81,7 +81,7 @@ def test_every_package_is_installed():
     assert packages <= set((ROOT / "setup.cfg").read_text(encoding="utf-8").split())
 
 
-@each_script()
+@each_script(goals=True)
 def test_a_script_uses_only_public_names_and_no_other_script(script):
     assert set(re.findall(r"refrl\.(\w+)", script.source)) <= set(refrl.__all__)
     assert not re.search(r"\b(run|env|replay|collector)\._", script.source)

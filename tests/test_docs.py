@@ -66,7 +66,7 @@ def test_a_policy_runs_in_a_torchrl_environment(train, tmp_path, monkeypatch):
     assert len(rollout) == 200
 
 
-@each_script()
+@each_script(goals=True)
 def test_a_copied_folder_runs_unchanged_from_anywhere(script, train, tmp_path, monkeypatch):
     copy = Script(
         shutil.copytree(script.path.parent, tmp_path / "some path" / "my algo") / script.path.name

@@ -7,7 +7,7 @@ import torch
 from tests.harness import SCRIPTS, each_script
 
 
-@each_script(quick=SCRIPTS)
+@each_script(quick=SCRIPTS, goals=True)
 def test_reaches_the_update_and_moves_the_weights(script, chosen_device, train, pytestconfig):
     device, compiling = chosen_device, pytestconfig.getoption("compile")
     options = [f"device={device}", f"compile={compiling}", "eval.episodes=1", "eval.interval=64"]

@@ -49,7 +49,7 @@ def assert_close_runs(captured, eager):
     torch.testing.assert_close(captured.rows, eager.rows, atol=1e-3, rtol=1e-3)
 
 
-@each_script()
+@each_script(goals=True)
 def test_graphs_are_replayed_and_equal_eager(script, device, replays, train, tmp_path):
     task = [*script.shared_graphs(tmp_path), f"device={device}"]
     eager = train(script, *task, "compile=false")
@@ -61,7 +61,7 @@ def test_graphs_are_replayed_and_equal_eager(script, device, replays, train, tmp
     assert {weight.device.type for weight in captured.parts["agent"].parameters()} == {device}
 
 
-@each_script()
+@each_script(goals=True)
 def test_a_resume_continues_exactly(script, device, graphs, train, tmp_path):
     task = [*script.shared_graphs(tmp_path), f"device={device}", "compile=true"]
     straight = train(script, *task)

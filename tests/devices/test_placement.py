@@ -9,7 +9,7 @@ from tests.harness import compose, each_script, identical
 from tests.stand_in import StandIn
 
 
-@each_script()
+@each_script(goals=True)
 def test_the_small_presets_stay_on_the_cpu(script):
     small = ("cartpole", "pendulum", "acrobot", "mountaincar")
     presets = [path for path in script.path.parent.glob("*tuned/*.yaml") if path.stem in small]

@@ -44,7 +44,7 @@ def train_counting(train, script, *overrides, **options):
     return run, most
 
 
-@each_script(quick=["td3"])
+@each_script(quick=["td3"], goals=True)
 def test_a_run_repeats_the_cpus_bit_for_bit_with_few_crossings(
     script, train, tmp_path, monkeypatch
 ):

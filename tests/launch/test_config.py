@@ -177,7 +177,7 @@ def test_a_broken_config_file_is_explained(copy, file, content, phrase, train, c
     assert phrase in capsys.readouterr().err
 
 
-@each_script()
+@each_script(goals=True)
 def test_every_preset_file_takes_effect(script):
     tuned = script.path.parent / script.config.stem.replace("config", "tuned")
     files = [(path, f"env={path.stem}") for path in tuned.glob("*.yaml")]
@@ -257,7 +257,7 @@ def test_a_copy_states_the_limits_of_its_own_keys(copy, train, capsys):
         assert phrase in capsys.readouterr().err
 
 
-@each_script(quick=SCRIPTS)
+@each_script(quick=SCRIPTS, goals=True)
 def test_every_limit_names_a_key_and_every_setting_has_its_old_limit(script):
     folder, shared = script.path.parent, read_keys(catalog.CONFIGS).limits
     limits, before = read_keys(folder).limits, read_keys(folder / "tuned").limits

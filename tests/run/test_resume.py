@@ -44,7 +44,7 @@ EVERYTHING = {
 pytestmark = pytest.mark.slow
 
 
-@each_script()
+@each_script(goals=True)
 def test_two_stops_leave_no_trace(script, train):
     task = [*script.on("Noise"), *script.only_known(EVERYTHING)]
     run = train(script, *task, stop_at=16)  # in the warm-up
