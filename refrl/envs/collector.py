@@ -199,7 +199,7 @@ class Collector:
         if state["simulators"] is None or self._env.simulators is None:
             return
         observations, exact = zip(*self._env.simulators.restore(state["simulators"]), strict=True)
-        self._observation[:] = observations
+        self._observation[:] = np.stack(observations)
         self._is_init[:] = state["is_init"] | ~np.array(exact)[:, None]
         if self._inputs.memory is not None:
             self._inputs.memory[:] = state["memory"]

@@ -137,7 +137,7 @@ def test_from_a_run_to_its_policy_its_dataset_and_an_offline_run(
         only = torch.eye(3, dtype=torch.int8)
         assert run.exported()(torch.zeros(3, 2), action_mask=only).tolist() == [-1, 0, 1]
     main(["export", str(run.folder), "--onnx", str(tmp_path / "p.onnx")])
-    main(["collect", str(run.folder), "--frames", "98", "--id", "legal-v0", "--noise", "1"])
+    main(["collect", str(run.folder), "--frames", "98", "--dataset-id", "legal-v0", "--noise", "1"])
     options = [*on("discrete_cql", where=where), "dataset=legal-v0", "collector.total_frames=0"]
     rows = train("discrete_cql", *options, "eval.episodes=3").parts["replay"][:]
     going_on = ~rows["next", "done"][:-1, 0]

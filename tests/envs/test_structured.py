@@ -54,7 +54,7 @@ def test_parts_keep_their_names_values_and_dtypes(workers):
 
 def test_replay_keeps_each_image_once_and_returns_it_across_the_wrap():
     options = ["env.frame_stack=3", "replay_buffer.size=20", "collector.total_frames=50"]
-    options += ["env.num_envs=2", "collector.frames_per_batch=2", "device=cpu"]
+    options += ["env.num_envs=2", "collector.frames_per_batch=2", "optim.batch_size=4"]
     cfg = harness.compose("sac", RIG, *options)
     env = refrl.make_env(cfg, accept=ACCEPT)
     replay, seen = refrl.make_replay_buffer(env, cfg), []
@@ -218,7 +218,7 @@ def test_collect_records_images_exactly(train, tmp_path, monkeypatch):
     import minari
 
     run = train("ppo", "env.name=examples.tasks:Signpost", export=True)
-    main(["collect", str(run.folder), "--frames", "10", "--id", "signs-v0"])
+    main(["collect", str(run.folder), "--frames", "10", "--dataset-id", "signs-v0"])
     cfg = harness.compose("discrete_iql", "dataset=signs-v0", "env.name=examples.tasks:Signpost")
     film = refrl.load_dataset(cfg).films["observation", "camera"]
     episode = next(iter(minari.load_dataset("signs-v0")))
@@ -227,35 +227,21 @@ def test_collect_records_images_exactly(train, tmp_path, monkeypatch):
     )
 
 
-class Gradient(gym.Env):
-    observation_space = gym.spaces.Box(0, 255, (40, 48, 3), np.uint8)
-    action_space = gym.spaces.Discrete(2)
-
-    def observe(self):
-        return np.broadcast_to(np.arange(48)[:, None] * self.time, (40, 48, 3)).astype(np.uint8)
-
-    def reset(self, *, seed=None, options=None):
-        self.time = 1
-        return self.observe(), {}
-
-    def step(self, action):
-        self.time += 1
-        return self.observe(), 0.0, self.time == 5, False, {}
-
-
 @pytest.mark.slow
 @pytest.mark.extras
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["hdf5", "arrow"])
-def test_minaris_own_jpeg_images_are_read_as_it_reads_them(kind, tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    import minari
+def test_minaris_own_jpeg_images_are_read_as_it_reads_them(kind, tmp_path):
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
 
-    recorder = minari.DataCollector(Gradient(), data_format=kind)
-    recorder.reset(seed=0)
-    for _ in range(4):
-        recorder.step(0)
-    (episode,) = recorder.create_dataset("ramp-v0")
-    cfg = harness.compose("discrete_iql", "dataset=ramp-v0", "env.name=null", "data.held_out=0")
+    images = (np.arange(5)[:, None, None, None] * np.indices((40, 48, 3))[1]).astype(np.uint8)
+    spaces = gym.spaces.Box(0, 255, (40, 48, 3), np.uint8), gym.spaces.Discrete(2)
+    storage = MinariStorage.new(tmp_path / "data", *spaces, data_format=kind)
+    ends = {"terminations": np.arange(4) == 3, "truncations": np.zeros(4, bool)}
+    steps = {"observations": images, "actions": np.arange(4) % 2, "rewards": np.ones(4)}
+    storage.update_episodes([EpisodeBuffer(**steps, **ends)])
+    (episode,) = storage.get_episodes([0])
+    cfg = harness.compose("discrete_iql", f"dataset={tmp_path}", "env.name=null", "data.held_out=0")
     film = refrl.load_dataset(cfg, discrete=True).films["observation"]
-    assert np.array_equal(film.successors.permute(0, 2, 3, 1), episode.observations[1:])
+    assert np.array_equal(film.successors.permute(0, 2, 3, 1), episode["observations"][1:])
