@@ -104,7 +104,7 @@ def test_its_agent_is_the_one_that_sacs_tests_check():
 
 
 def test_relabelled_rows_are_neither_frames_nor_updates(train):
-    run = train(SCRIPT, f"env.name={__name__}:Walk", "replay_buffer.size=300")
+    run = train(SCRIPT, f"env.name={__name__}:Walk", "replay_buffer.size=300", "optim.utd_ratio=1")
     assert run.parts["replay"].write_count == 96 + 4 * 95 and len(run.parts["replay"]) == 300
     assert run.summary["updates"] == 96 - 32
 
