@@ -21,7 +21,10 @@ TORCH = "torch==2.13.0"
 BASELINES = (TORCH, "stable-baselines3==2.9.2", "gymnasium==1.4.0", "mujoco==4.2.0", "imageio")
 
 PEERS = {
-    "sb3": Peer("SB3", (*BASELINES, "ale-py==0.12.1", "opencv-python-headless==5.1.0.95")),
+    "sb3": Peer(
+        "SB3",
+        (*BASELINES, "sb3-contrib==2.9.2", "ale-py==0.12.1", "opencv-python-headless==5.1.0.95"),
+    ),
     "sbx": Peer(
         "SBX", ("sbx-rl==0.28.0", "jax==0.10.2", "flax==0.12.8", "optax==0.2.9", *BASELINES)
     ),

@@ -5,6 +5,7 @@ What they cannot match:
 - SBX's TD3 scores the actor on both critics, not the first, and moves the targets every update.
 - Stable-Baselines3's DQN always uses the Huber loss and clips the gradient norm.
 - Stable-Baselines3's DDPG is its TD3, and draws target noise that it then clips to zero.
+- sb3-contrib, which has the masked and the recurrent PPO, cannot normalise Taxi's one-hot states.
 - Stable-Baselines3 preprocesses Atari frames in Python wrappers, not inside the emulator.
 """
 
@@ -14,6 +15,7 @@ import time
 from types import ModuleType
 from typing import Any
 
+import gymnasium
 import numpy as np
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.logger import Logger
@@ -53,6 +55,29 @@ def pong(library: ModuleType, row: Row) -> Any:
         clip_range_vf=0.1,
         ent_coef=0.01,
         **common(row),
+    )
+
+
+class MaskAsMethod(gymnasium.Wrapper):
+    def action_masks(self) -> np.ndarray:
+        taxi: Any = self.unwrapped
+        return taxi.action_mask(taxi.s)
+
+
+def masked(library: ModuleType, row: Row) -> Any:
+    env = VecNormalize(make_vec_env("Taxi-v4", wrapper_class=MaskAsMethod), norm_obs=False)
+    options = {"batch_size": row.batch_size, "clip_range_vf": 0.2, **common(row)}
+    return importlib.import_module("sb3_contrib").MaskablePPO(
+        "MlpPolicy", env, decaying(3e-4), **options
+    )
+
+
+def recurrent(library: ModuleType, row: Row) -> Any:
+    env = VecNormalize(make_vec_env("CartPole-v1", n_envs=8))
+    options = {"n_steps": 32, "n_epochs": 20, "batch_size": row.batch_size, **common(row)}
+    options["policy_kwargs"]["lstm_hidden_size"] = 64
+    return importlib.import_module("sb3_contrib").RecurrentPPO(
+        "MlpLstmPolicy", env, decaying(1e-3), **options
     )
 
 
@@ -107,7 +132,10 @@ def off_policy(row: Row) -> dict[str, Any]:
     return {"learning_starts": RANDOM_FRAMES, "batch_size": row.batch_size, **common(row)}
 
 
-MODELS = {make.__name__: make for make in (ppo, pong, a2c, dqn, dqn_early, sac, td3, ddpg)}
+MODELS = {
+    make.__name__: make
+    for make in (ppo, pong, masked, recurrent, a2c, dqn, dqn_early, sac, td3, ddpg)
+}
 
 
 def main() -> None:
