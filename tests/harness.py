@@ -171,6 +171,13 @@ def each_script_and_action_kind():
     return pytest.mark.parametrize("script, actions", cases)
 
 
+def first_actions(policy, observations):
+    if (memory := getattr(policy, "initial_memory", None)) is None:
+        return policy(observations)
+    result = policy(observations, memory=memory.repeat(len(observations), 1, 1))
+    return result["action"] if isinstance(result, dict) else result[0]
+
+
 @dataclass
 class Outcome:
     folder: Path
@@ -206,6 +213,10 @@ class Outcome:
     @property
     def steps(self):
         return torch.cat(self.batches, dim=1)
+
+    def played(self, observations):
+        """The exported policy's actions, each at an episode's start."""
+        return first_actions(self.exported(), observations)
 
     def exported(self):
         return open_program(self.folder).module()

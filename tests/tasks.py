@@ -31,8 +31,7 @@ OBSERVATION_SPACES = {
     "image_first": lambda: spaces.Box(0, 255, (3, 40, 44), np.uint8),
     "image_last": lambda: spaces.Box(0, 255, (12, 10, 3), np.uint8),
     "image_grey": lambda: spaces.Box(0, 255, (12, 10), np.uint8),
-    "image_float": lambda: spaces.Box(0, 1, (48, 48, 3)),
-    "image_in_dict": lambda: spaces.Dict(rgb=spaces.Box(0, 255, (48, 48, 3), np.uint8)),
+    "image_int": lambda: spaces.Box(0, 255, (48, 48, 3), np.int32),
 }
 
 

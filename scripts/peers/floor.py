@@ -40,7 +40,7 @@ def flops_per_step(row: Row) -> float | None:
     """Counted as dense. None for the rows whose time goes mostly elsewhere."""
     if not row.hidden_sizes:
         return _pong_flops()
-    if row.batch_size is None:
+    if row.batch_size is None or {"env.name=Taxi-v4", "env.name=CartPole-v1"} & {*row.overrides}:
         return None
     critic = Network(OBSERVATION_SIZE + ACTION_SIZE, row.hidden_sizes, 1)
     value = Network(OBSERVATION_SIZE, row.hidden_sizes, 1)

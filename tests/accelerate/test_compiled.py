@@ -18,15 +18,17 @@ from tests.harness import SCRIPTS, accelerated_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 # PPO is compiled from end to end in devices/test_on_device.py.
-COMPILED = ["a2c", "cql", "discrete_sac", "redq"]
+COMPILED = ["a2c", "cql", "discrete_sac", "recurrent_ppo", "redq"]
 IMAGES = ["env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
 
 
 def scripts(train, names):
     small = ["network.hidden_sizes=[16]", "collector.total_frames=48"]
-    return {
-        name: accelerated_calls(train, name, *SCRIPTS[name].on("Noise"), *small) for name in names
+    short = {"optim.sequence_length": 2}
+    options = {
+        name: [*SCRIPTS[name].on("Noise"), *SCRIPTS[name].only_known(short)] for name in names
     }
+    return {name: accelerated_calls(train, name, *options[name], *small) for name in names}
 
 
 def operations(cases):
@@ -55,6 +57,9 @@ def rest(x, starts):
 
 def edits(train):
     cases = {"images": accelerated_calls(train, "dqn", *SCRIPTS["dqn"].on("Film"), *IMAGES)}
+    masked = [*SCRIPTS["dqn"].on("Masked"), "env.action_mask=legal"]
+    cases["masks"] = accelerated_calls(train, "dqn", *masked)
+    cases["parts"] = accelerated_calls(train, "dqn", "env.name=examples.tasks:Signpost")
     for name in ("adam_options", "norms"):
         learner = EDITS[name]()
         batch = TensorDict({"x": torch.randn(8, 3), "next": {"y": torch.randn(8, 1)}}, [8])

@@ -550,7 +550,10 @@ OFF_POLICY = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name, script in SCRIPTS.items() if script.off_policy])
+@pytest.mark.parametrize(
+    "name",
+    [name for name, script in SCRIPTS.items() if script.off_policy and not script.needs_goals],
+)
 def test_td_losses_weigh_each_row_and_discount_by_the_steps_taken(name):
     agent_class, actions, td_loss = OFF_POLICY[name]
     agent, batch = make(name, agent_class, actions)

@@ -17,6 +17,7 @@ from tests.harness import (
     each_kind,
     each_script,
     each_script_and_action_kind,
+    first_actions,
     identical,
 )
 
@@ -65,9 +66,11 @@ def test_the_exported_policy_acts_like_the_trained_one(script, train):
     run = train(script, *script.on("Noise", observations="far"), *normalize, export=True)
     raw = 1000 + 50 * torch.randn(33, 3, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        expected = run.parts["env"].spaces.actions.decode(run.parts["policy"](raw).numpy())
-    np.testing.assert_allclose(run.exported()(raw), expected, rtol=1e-5, atol=1e-6)
-    np.testing.assert_allclose(run.exported()(raw[:1]), expected[:1], rtol=1e-4, atol=1e-4)
+        expected = run.parts["env"].spaces.actions.decode(
+            first_actions(run.parts["policy"], raw).numpy()
+        )
+    np.testing.assert_allclose(run.played(raw), expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(run.played(raw[:1]), expected[:1], rtol=1e-4, atol=1e-4)
     if normalize and not script.offline:
         seen, statistics = (
             run.steps["observation"][0].double(),
@@ -95,7 +98,7 @@ def test_saturated_actions_stay_within_bounds_that_float32_cannot_hold(script, t
     run = train(script, *script.on("Noise", actions="box64", observations="far"), export=True)
     space = tasks.ACTION_SPACES["box64"]()
     extreme = 1e6 * torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
-    assert all(space.contains(action) for action in run.exported()(extreme).numpy())
+    assert all(space.contains(action) for action in run.played(extreme).numpy())
 
 
 @each_script_and_action_kind()
@@ -117,7 +120,6 @@ def test_an_unsupported_space_is_refused_with_an_algorithm_that_takes_it(script,
         "unbounded": {"actions": "unbounded"},
         "discrete": {"actions": "discrete"},
         "multi_discrete": {"actions": "multi"},
-        "images": {"observations": "image_last"},
     }
     for trait in script.refuses:
         run = train(script, *script.on("Noise", **cases[trait]), status=2)
@@ -193,6 +195,7 @@ COMPANIONS = {
     "loss.clip_epsilon": 0.02,
 }
 OTHER_VALUES = {
+    "optim.sequence_length": 2,
     "loss.advantage": "td0",
     "loss.target_entropy": 5,
     "loss.lagrange_threshold": 1,

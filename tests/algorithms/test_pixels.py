@@ -10,12 +10,12 @@ import refrl
 from refrl.envs.collector import episodes_in
 from tests.harness import SCRIPTS, compose, each_script
 
-takes_images = each_script(lambda script: "images" not in script.refuses)
+has_atari_network = each_script(lambda script: "ImageEncoder" in script.source)
 
 pytestmark = pytest.mark.slow
 
 
-@takes_images
+@each_script(lambda script: script.name in ("ppo", "a2c", "dqn", "discrete_sac", "recurrent_ppo"))
 def test_learns_a_small_pixel_task(script, train):
     slower = ["optim.lr=1e-3", f"collector.total_frames={700 if script.off_policy else 4000}"]
     run = train(
@@ -40,7 +40,7 @@ def test_the_exported_policy_takes_images_in_the_environments_layout(kind, shape
 
 
 @pytest.mark.extras
-@takes_images
+@has_atari_network
 def test_runs_on_pong_and_resumes_with_a_new_game(script, train, capsys):
     short = ["env=pong", "env.num_envs=2", "eval.episodes=1", "eval.max_episode_steps=100"]
     run = train.resume(script, train(script, *short, stop_at=48))

@@ -265,7 +265,6 @@ def test_transitions_equal_a_plain_loop(tmp_path_factory, episodes, recorded, st
         ({"observations": np.array([{}] * 9)}, "observations holds object"),
         ({"next_observations": np.zeros((9, 4))}, "next_observations must have the shape"),
         ({"observations": np.zeros((9, 4)), "next_observations": None}, r"\(4,\).*\(3,\)"),
-        ({"observations": np.zeros((9, 8, 8, 3), "u1"), "next_observations": None}, "images"),
         ({"actions": np.zeros((9, 2))}, "actions have size 2"),
         ({"actions": np.linspace(0, 2.1, 9)}, r"row 8, \[2.1\], is outside"),
         (
@@ -549,10 +548,14 @@ def test_minari_opens_and_replays_what_is_written(task):
     assert reward == dataset[1].rewards[0]
 
 
-def test_minari_images_are_refused():
-    cause = "lossy JPEG" if minari.__version__ == "0.5.3" else "holds images"
-    with pytest.raises(InputError, match=cause):
-        load(record(name=f"{__name__}:Screen")[0])
+def test_minari_images_are_read_unless_they_would_be_stored_with_loss():
+    if minari.__version__ == "0.5.3":
+        with pytest.raises(InputError, match="lossy JPEG"):
+            record(name=f"{__name__}:Screen")
+    else:
+        data = load(record(name=f"{__name__}:Screen")[0], "env.name=null")
+        data = data[0] if isinstance(data, tuple) else data
+        assert len(data.films["observation"].successors) == len(data.transitions)
 
 
 def test_ids_that_cannot_be_written():

@@ -41,12 +41,7 @@ BAD_INPUT = [
     ("dqn", "env.name=ALE/Pong-v5", ["env=atari env.name=ALE/Pong-v5"]),
     ("dqn", "env.name=PongNoFrameskip-v4", ["env=atari"]),
     ("dqn", "env=atari env.name=ALE/Pongg-v5", ["Did you mean ALE/Pong-v5?"]),
-    (
-        "ppo",
-        "env.name=tests.tasks:Noise env.kwargs.observations=image_in_dict",
-        ["image inside a Dict"],
-    ),
-    ("ppo", "env.name=tests.tasks:Noise env.kwargs.observations=image_float", ["must be uint8"]),
+    ("ppo", "env.name=tests.tasks:Noise env.kwargs.observations=image_int", ["must be uint8"]),
     ("ppo", "env.name=tests.tasks:Noise env.kwargs.actions=dict", ["action space"]),
     ("sac", "seed=abc", ["seed=abc", "whole number"]),
     ("sac", "seed=1,2", ["add -m"]),

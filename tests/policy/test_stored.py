@@ -12,7 +12,7 @@ import refrl
 from refrl.cli import main
 from refrl.envs.observations import Observations
 from refrl.policy.space_json import build_space, describe_space, saved_space
-from tests.harness import SCRIPTS, assert_same_run, each_script, edited
+from tests.harness import SCRIPTS, assert_same_run, each_script, edited, first_actions
 from tests.test_releases import FORMAT_1
 
 EVALUATED = ["env.name=tests.tasks:Costly", "~env.kwargs", "eval.episodes=2", "eval.interval=20"]
@@ -133,10 +133,11 @@ def assert_onnx_agrees(folder, tmp_path):
     session = onnxruntime.InferenceSession(file)
     given = json.loads(session.get_modelmeta().custom_metadata_map["policy.json"])["input"]
     batch = np.random.default_rng(1).uniform(0, 2, (3, *given["shape"][1:])).astype(given["dtype"])
-    expected = torch.export.load(folder / "policy.pt2").module()(torch.from_numpy(batch)).numpy()
-    np.testing.assert_allclose(
-        session.run(["action"], {"observation": batch})[0], expected, atol=1e-5
-    )
+    policy, feed = torch.export.load(folder / "policy.pt2").module(), {"observation": batch}
+    if hasattr(policy, "initial_memory"):
+        feed["memory"] = policy.initial_memory.repeat(3, 1, 1).numpy()
+    expected = first_actions(policy, torch.from_numpy(batch)).numpy()
+    np.testing.assert_allclose(session.run(["action"], feed)[0], expected, atol=1e-5)
     assert str(FORMAT_1.parents[2]).encode() not in file.read_bytes()
 
 
