@@ -80,7 +80,12 @@ ROWS = {
     "masked": Row(
         "PPO with masks, Taxi",
         "ppo",
-        ("env.name=Taxi-v4", "env.action_mask=action_mask", "collector.frames_per_batch=2048"),
+        (
+            "env.name=Taxi-v4",
+            "env.action_mask=action_mask",
+            "collector.frames_per_batch=2048",
+            "network.normalize_observations=false",
+        ),
         period=2048,
         warm_up=4096,
         windows={OURS: 24_576, "sb3": 4096},

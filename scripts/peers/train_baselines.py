@@ -5,7 +5,7 @@ What they cannot match:
 - SBX's TD3 scores the actor on both critics, not the first, and moves the targets every update.
 - Stable-Baselines3's DQN always uses the Huber loss and clips the gradient norm.
 - Stable-Baselines3's DDPG is its TD3, and draws target noise that it then clips to zero.
-- sb3-contrib, which has the masked and the recurrent PPO, cannot normalise Taxi's one-hot states.
+- sb3-contrib, which has the masked and the recurrent PPO, pads its sequences at episodes' ends.
 - Stable-Baselines3 preprocesses Atari frames in Python wrappers, not inside the emulator.
 """
 

@@ -554,7 +554,6 @@ def test_minari_images_are_read_unless_they_would_be_stored_with_loss():
             record(name=f"{__name__}:Screen")
     else:
         data = load(record(name=f"{__name__}:Screen")[0], "env.name=null")
-        data = data[0] if isinstance(data, tuple) else data
         assert len(data.films["observation"].successors) == len(data.transitions)
 
 
