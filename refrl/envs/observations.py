@@ -73,6 +73,9 @@ class Observations:
         kept = self.is_image and space.dtype in (np.uint8, np.float16)
         self.dtype = np.dtype(space.dtype if kept else np.float32)
         self._is_vector = isinstance(space, spaces.Box) and not self.is_image
+        self._states = range(0)  # of a Discrete space, which Gymnasium flattens slowly
+        if isinstance(space, spaces.Discrete):
+            self._states = range(space.start, space.start + space.n)
         self._brightest = 0.0  # of the images that did not come as uint8
         shape = space.shape or ()
         if not self.is_image:
@@ -145,6 +148,10 @@ class Observations:
                 if frame.shape == self.frame_shape:
                     return frame
                 return fitted(frame, self.space, keeps_fractions=True).ravel()
+            if isinstance(observation, int | np.integer) and int(observation) in self._states:
+                frame = np.zeros(self.frame_shape, np.float32)
+                frame[int(observation) - self._states.start] = 1
+                return frame
             if self.is_image:
                 return self._encode_image(fitted(observation, self.space, keeps_fractions=True))
             return np.array(spaces.flatten(self.space, fitted(observation, self.space)), np.float32)

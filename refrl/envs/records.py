@@ -5,6 +5,7 @@ It travels as one NumPy record, so simulators, workers and datasets treat it lik
 
 import math
 from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ class Records:
         frame = self._blank.copy()
         for (name, part), path in zip(self._parts.items(), self._paths, strict=True):
             try:
-                value = reduce(lambda inner, index: inner[index], path, observation)
+                value = reduce(getitem, path, observation)
             except (LookupError, TypeError) as error:
                 raise self._misfit(observation) from error
             frame[name] = part.encode(value)
