@@ -47,6 +47,7 @@ pytestmark = pytest.mark.slow
 @each_script(goals=True)
 def test_two_stops_leave_no_trace(script, train):
     task = [*script.on("Noise"), *script.only_known(EVERYTHING)]
+    task += ["replay_buffer.n_step=1", "reward.densify=false"] * script.needs_goals
     run = train(script, *task, stop_at=16)  # in the warm-up
     assert (run.summary["status"], run.summary["frames"]) == ("interrupted", 16)
     run = train.resume(script, run, stop_at=64)  # just before an evaluation
