@@ -15,6 +15,7 @@ class ActionMask:
     def __init__(self, name: str, counts: np.ndarray) -> None:
         self.name, self.counts = name, counts.ravel()
         self.starts, self.size = self.counts.cumsum() - self.counts, int(counts.sum())
+        self._starts = self.starts.tolist()
 
     def read(self, env: gymnasium.Env, observation: Any, info: Any, ended: bool) -> np.ndarray:
         """After an episode's last step no action is needed: a choice without any allows all."""
@@ -51,11 +52,13 @@ class ActionMask:
                 f"but gave {given!r:.80}."
             )
         mask = values.astype(bool)
-        if values.dtype != bool and np.count_nonzero(mask != values):
+        if values.dtype != bool and not {0, 1}.issuperset(values.tolist()):
             raise InputError(
                 f"env.action_mask={self.name} must hold 1 where an action is legal and 0 where it "
                 f"is not, but gave {given!r:.80}."
             )
+        if len(self._starts) == 1 and np.count_nonzero(mask):
+            return mask
         has_any = np.logical_or.reduceat(mask, self.starts)
         if np.count_nonzero(has_any) == len(has_any):
             return mask
@@ -73,12 +76,13 @@ class ActionMask:
         return masks[np.arange(len(masks))[:, None], places]
 
     def enforce(self, masks: np.ndarray, actions: np.ndarray) -> None:
-        allowed = self.allows(masks, actions)
-        if np.count_nonzero(allowed) < allowed.size:
-            raise RunError(
-                f"The policy chose {actions[allowed.all(1).argmin()]}, which env.action_mask "
-                "forbids, so the step was not taken. It ignores action_mask, or has diverged."
-            )
+        for row, choices in enumerate(actions.reshape(len(masks), -1).tolist()):
+            for start, choice in zip(self._starts, choices, strict=True):  # quicker than `allows`
+                if not masks[row, start + choice]:
+                    raise RunError(
+                        f"The policy chose {actions[row]}, which env.action_mask forbids, so the "
+                        "step was not taken. It ignores action_mask, or has diverged."
+                    )
 
     def sample(self, generator: np.random.Generator, masks: np.ndarray) -> np.ndarray:
         """Uniform among the legal values of each choice: [rows, choices]."""
