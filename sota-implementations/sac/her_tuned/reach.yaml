@@ -1,9 +1,9 @@
 # @package _global_
-# A short budget, for a good score within a minute.
+# A short budget, and smaller networks.
 device: cpu # a GPU gains nothing on networks of this size
 collector:
-  total_frames: 15_000
+  total_frames: 8000
 network:
   hidden_sizes: [128, 128]
 eval:
-  interval: 5000
+  interval: 2000
