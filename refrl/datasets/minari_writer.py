@@ -36,7 +36,7 @@ def check_new_id(dataset_id: str) -> Path:
     if not MINARI_ID.fullmatch(dataset_id):
         raise InputError(
             f"{dataset_id!r} is not a Minari id. Write NAME-vN or GROUP/NAME-vN with letters, "
-            "digits, - and _, such as pendulum/mine-v0."
+            "digits, - and _, such as pendulum/mine-v0. A group has at least two of them."
         )
     folder = store_folder() / dataset_id
     if folder.exists():

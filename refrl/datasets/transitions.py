@@ -40,7 +40,10 @@ def to_transitions(episodes: Episodes, frame_stack: int, omit: Container[Any] = 
     for key, frames in split(episodes.observations).items():
         if key not in omit:
             stacks = _stacks(
-                np.ascontiguousarray(frames), lasts[key], done, 1 if key == MASK else frame_stack
+                frames if frames is episodes.observations else frames.copy(),
+                lasts[key],
+                done,
+                1 if key == MASK else frame_stack,
             )
             fields[key], fields[next_of(key)] = map(torch.from_numpy, stacks)
     fields |= {

@@ -21,7 +21,7 @@ from refrl.envs.info import info_keys
 from refrl.envs.interface import Episode
 from refrl.envs.observations import Observations
 from refrl.envs.policy_call import Inputs, Policy
-from refrl.envs.records import MASK, Records, field_of, next_of, split
+from refrl.envs.records import MASK, Records, field_of, next_of, unpack
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
@@ -170,9 +170,9 @@ class Collector:
 
         outcome = {"reward": reward, "done": terminated | truncated}
         outcome |= {"terminated": terminated, "truncated": truncated}
-        chosen |= {key: np.ascontiguousarray(part) for key, part in split(observation).items()}
+        chosen |= unpack(observation)
         chosen |= {"is_init": is_init, EPISODE_TOTALS: totals}
-        chosen |= {next_of(k): np.ascontiguousarray(part) for k, part in split(successor).items()}
+        chosen |= {next_of(key): part for key, part in unpack(successor).items()}
         chosen |= {("next", key): value for key, value in outcome.items()}
         for index, key in enumerate(self._info_keys):
             chosen["next", "info", key] = info[index]

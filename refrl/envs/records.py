@@ -34,6 +34,11 @@ def split(frames: np.ndarray) -> dict[Any, np.ndarray]:
     return {tuple(n.split("/", 1)) if "/" in n else n: frames[n] for n in frames.dtype.names}
 
 
+def unpack(frames: np.ndarray) -> dict[Any, np.ndarray]:
+    """Like `split`, but fit for torch: a view of even one record keeps the record's strides."""
+    return {key: part if part is frames else part.copy() for key, part in split(frames).items()}
+
+
 def join(arrays: dict[Any, np.ndarray]) -> np.ndarray:
     """The inverse of `split`, for rows of frames."""
     if list(arrays) == ["observation"]:

@@ -79,7 +79,8 @@ class InWorkers:
             except (EOFError, OSError):
                 process.join(1.0)
                 raise RunError(
-                    f"An environment worker died (exit code {process.exitcode})."
+                    f"An environment worker died (exit code {process.exitcode}). Its own error, if "
+                    "it had one, is above."
                 ) from None
             if isinstance(replies[-1], Exception):
                 raise replies[-1]

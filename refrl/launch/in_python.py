@@ -1,6 +1,7 @@
 """Training from Python. It raises where a command would exit, and leaves the process as it was."""
 
 import linecache
+import multiprocessing
 import sys
 import threading
 from collections.abc import Iterator
@@ -90,6 +91,11 @@ def _arguments(overrides: tuple[str, ...], folder: Folder) -> list[str]:
 
 @contextmanager
 def _job_of(algorithm: str | PathLike[str]) -> Iterator[Job]:
+    if getattr(multiprocessing.current_process(), "_inheriting", False):  # it is importing __main__
+        raise InputError(
+            "A worker of env.workers imports your script, and this would train in it. Put the "
+            'call under `if __name__ == "__main__":`.'
+        )
     script = find_script(str(algorithm))
     if not _RUNNING.acquire(blocking=False):
         raise RunError("A run is going in this process. Two would share their random numbers.")

@@ -40,7 +40,7 @@ class Goals:
             raise InputError(
                 f"Hindsight needs compute_reward(achieved_goal, desired_goal, info) of {env.name}."
             )
-        self._has_warned = False
+        self._warned: set[str] = set()
         self._goal_ends_episode: bool | None = None  # as far as real episodes have shown
 
     def _call(self, method: str, calls: list[tuple[Any, ...]]) -> list[Any] | None:
@@ -88,6 +88,16 @@ class Goals:
     def _desired(self, rows: TensorDict) -> Tensor:
         return self._frames(rows["observation"], DESIRED)[:, -1]
 
+    def _ends(self, rows: TensorDict, goal: Tensor) -> Tensor | None:
+        return self._ask(
+            "compute_terminated", rows, self.achieved(rows["next", "observation"]), goal
+        )
+
+    def _warn(self, cause: str, detail: str) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            say(f"Warning: {cause}: {detail}")
+
     def episodes(self, steps: TensorDict) -> list[TensorDict]:
         """Those that a collected batch completes, each [time] and on the CPU."""
         episodes = self._hold.release(steps)
@@ -96,25 +106,30 @@ class Goals:
             if reached.any() and self._goal_ends_episode is not False:
                 self._goal_ends_episode = bool(episode["next", "terminated"][reached].all())
             differs = ~reward.isclose(episode["next", "reward"], atol=1e-4)
-            if differs.any() and not self._has_warned:
-                self._has_warned, given = True, episode["next", "reward"][differs][0]
-                say(
-                    f"Warning: step() paid {given:g} where compute_reward gives "
-                    f"{reward[differs][0]:g}, so real and relabelled steps disagree. Does a "
-                    "wrapper or a bonus change it?"
+            if differs.any():
+                self._warn(
+                    "step() and compute_reward disagree, and so do real and relabelled steps",
+                    f"it paid {episode['next', 'reward'][differs][0]:g} where compute_reward gives "
+                    f"{reward[differs][0]:g}. Does a wrapper or a bonus change the reward?",
+                )
+            is_dense, last = len(reward.unique()) > 2, episode[-1:]
+            if (
+                is_dense
+                and last["next", "terminated"]
+                and self._ends(last, self._desired(last)) is None
+            ):
+                self._warn(
+                    "rewards are dense, so they do not tell whether a goal ends the episode",
+                    "if it does, define compute_terminated, or relabelled steps will end wrongly.",
                 )
         return episodes
 
     def outcome(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
         """The reward and `terminated` that real steps would have had with this goal."""
-        achieved, terminated = (
-            self.achieved(rows["next", "observation"]),
-            rows["next", "terminated"],
-        )
-        reward, reached = self._judge(rows, goal)
-        ends = self._ask("compute_terminated", rows, achieved, goal)
-        if ends is not None:
-            ended = self._ask("compute_terminated", rows, achieved, self._desired(rows))
+        (reward, reached), terminated = self._judge(rows, goal), rows["next", "terminated"]
+        ended: Any
+        if (ends := self._ends(rows, goal)) is not None:
+            ended = self._ends(rows, self._desired(rows))
         elif self._goal_ends_episode:
             ends, ended = reached, self._judge(rows, self._desired(rows))[1]
         else:

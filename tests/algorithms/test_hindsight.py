@@ -116,3 +116,12 @@ def test_relabelled_rows_are_neither_frames_nor_updates(train):
 def test_refusals(option, cause, train, capsys):
     train(SCRIPT, option, status=2)
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ends, warns", [("seen", True), ("declared", False)])
+def test_dense_rewards_without_compute_terminated_are_reported(ends, warns, monkeypatch, capsys):
+    monkeypatch.setattr(
+        Walk, "compute_reward", lambda _, achieved, goal, info: -abs(achieved - goal)
+    )
+    relabelled(ends=ends, goal=4)
+    assert ("define compute_terminated" in capsys.readouterr().err) == warns

@@ -245,3 +245,17 @@ def test_minaris_own_jpeg_images_are_read_as_it_reads_them(kind, tmp_path):
     cfg = harness.compose("discrete_iql", f"dataset={tmp_path}", "env.name=null", "data.held_out=0")
     film = refrl.load_dataset(cfg, discrete=True).films["observation"]
     assert np.array_equal(film.successors.permute(0, 2, 3, 1), episode["observations"][1:])
+
+
+class Odd(Rig):
+    def __init__(self):
+        super().__init__()
+        camera = gym.spaces.Box(0, 255, (7, 7, 3), np.uint8)
+        self.observation_space = gym.spaces.Dict(camera=camera, v=gym.spaces.Box(0, 1, (2,)))
+
+
+def test_one_step_of_an_image_with_an_odd_number_of_bytes(train):
+    run = train(
+        "sac", f"env.name={__name__}:Odd", "collector.frames_per_batch=1", "eval.episodes=1"
+    )
+    assert run.steps["observation", "v"].shape == (1, 96, 2)

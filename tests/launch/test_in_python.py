@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 
@@ -135,3 +136,11 @@ def test_the_example_notebook(tmp_path):
     assert "image/png" in drawn[0].data
     assert float(played[-1].data["text/plain"]) > 100  # random play scores 22
     assert Outcome(tmp_path / "runs" / "reinforce").summary["eval_return_mean"] > 100, own
+
+
+@pytest.mark.slow
+def test_a_script_without_a_guard_is_told_so_and_trains_nothing_in_its_workers(tmp_path):
+    call = 'import refrl; refrl.train("ppo", "env=cartpole", "env.workers=1")'
+    (tmp_path / "bare.py").write_text(call, "utf-8")
+    done = subprocess.run([sys.executable, "bare.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and 'under `if __name__ == "__main__":`' in done.stderr
