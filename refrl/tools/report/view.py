@@ -65,6 +65,7 @@ def overlooking(keys: Sequence[str], runs: list[SavedRun]) -> list[SavedRun]:
                 },
                 scripts=() if "script" in keys else run.scripts,
                 dataset="any dataset" if run.dataset and "dataset" in keys else run.dataset,
+                label="" if matches("logger.label", [*keys]) else run.label,
             )
             for run in runs
         ]
