@@ -53,8 +53,8 @@ class Corridor(gymnasium.Env):
 class Signpost(gymnasium.Env):
     """A camera sees a square on the left or the right, and a sensor says whether to believe it.
 
-    Each of five steps pays 0.2 for the true side. With `hide=camera` or `hide=sensor`, any policy
-    gets 0.5.
+    Each of five steps pays 0.2 for the true side; a continuous action aims at -0.5 or 0.5. With
+    `hide=camera` or `hide=sensor`, no policy gets more than 0.5 on average.
     """
 
     PARTS: ClassVar[dict[str, spaces.Space]] = {
@@ -63,7 +63,11 @@ class Signpost(gymnasium.Env):
     }
 
     def __init__(self, continuous: bool = False, hide: str | None = None) -> None:
-        self.observation_space, self.hide = spaces.Dict(self.PARTS), hide
+        self.observation_space, self.hide, self.continuous = (
+            spaces.Dict(self.PARTS),
+            hide,
+            continuous,
+        )
         self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
 
     def _observe(self) -> dict[str, np.ndarray]:
@@ -82,5 +86,6 @@ class Signpost(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         self.time += 1
-        reward = 0.2 * ((action.item() > 0) == self.is_right)
+        aim = action.item() + 0.5 if self.continuous else action.item()
+        reward = 0.2 * (1 - abs(aim - self.is_right))
         return self._observe(), float(reward), self.time == 5, False, {}

@@ -386,6 +386,13 @@ def test_a_metric_is_plotted_and_its_last_value_scored_and_smoothing_spares_the_
         viewed(tmp_path, metric="info/costs")
 
 
+def test_ignoring_the_label_merges_labelled_groups(add, tmp_path):
+    add(1, {"logger": {"label": "a"}})
+    add(3, {"logger": {"label": "b"}})
+    assert len(viewed(tmp_path).groups) == 2
+    assert len(viewed(tmp_path, ignore=["logger.label"]).groups) == 1
+
+
 def test_ignoring_a_key_merges_its_groups_and_says_so(add, tmp_path):
     add(1, {"loss": {"gamma": 0.9}})
     add(3, script_sha256=["b" * 64])
