@@ -6,6 +6,7 @@ collector:
   frames_per_batch: 256
 optim:
   epochs: 20
+  sequence_length: 32
 loss:
   gamma: 0.98
   lmbda: 0.8
