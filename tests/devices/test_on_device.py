@@ -185,3 +185,14 @@ def test_a_graph_follows_a_weight_to_a_new_address_and_writes_to_its_argument(gp
         shift(x[:, 0])
         assert layer.bias.tolist() == [10 * call + 1] * 2
     assert accelerator.compiled and x.tolist() == [[32, 0], [32, 0]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, task",
+    [("td3", "Rig"), ("recurrent_ppo", "Rig"), ("dqn", "Masked"), ("recurrent_ppo", "Masked")],
+)
+def test_parts_and_masks_train_as_in_eager_code(name, task, gpu, train, uncompiled_graphs):
+    script, mask = SCRIPTS[name], ["env.action_mask=legal", "env.kwargs.actions=discrete"]
+    options = [*script.on(task), "device=cuda", "eval.episodes=1", *mask * (task == "Masked")]
+    assert_close_runs(*(train(script, *options, f"compile={on}") for on in ("true", "false")))
