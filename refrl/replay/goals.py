@@ -80,10 +80,12 @@ class Goals:
             return None
         return torch.tensor([np.asarray(answer, np.float32).item() for answer in answers])[:, None]
 
-    def _judge(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
-        """The reward, and whether the goal is reached: it pays as much as being right on it."""
-        reward = self._ask("compute_reward", rows, self.achieved(rows["next", "observation"]), goal)
-        return reward, reward >= self._ask("compute_reward", rows, goal, goal)
+    def _reward(self, rows: TensorDict, goal: Tensor) -> Tensor:
+        return self._ask("compute_reward", rows, self.achieved(rows["next", "observation"]), goal)
+
+    def _reached(self, rows: TensorDict, goal: Tensor, reward: Tensor) -> Tensor:
+        """Whether a step is paid as much as for being right on its goal."""
+        return reward >= self._ask("compute_reward", rows, goal, goal)
 
     def _desired(self, rows: TensorDict) -> Tensor:
         return self._frames(rows["observation"], DESIRED)[:, -1]
@@ -102,7 +104,9 @@ class Goals:
         """Those that a collected batch completes, each [time] and on the CPU."""
         episodes = self._hold.release(steps)
         for episode in episodes:
-            reward, reached = self._judge(episode, self._desired(episode))
+            goal = self._desired(episode)
+            reward = self._reward(episode, goal)
+            reached = self._reached(episode, goal, reward)
             if reached.any() and self._goal_ends_episode is not False:
                 self._goal_ends_episode = bool(episode["next", "terminated"][reached].all())
             differs = ~reward.isclose(episode["next", "reward"], atol=1e-4)
@@ -113,11 +117,7 @@ class Goals:
                     f"{reward[differs][0]:g}. Does a wrapper or a bonus change the reward?",
                 )
             is_dense, last = len(reward.unique()) > 2, episode[-1:]
-            if (
-                is_dense
-                and last["next", "terminated"]
-                and self._ends(last, self._desired(last)) is None
-            ):
+            if is_dense and last["next", "terminated"] and self._ends(last, goal[-1:]) is None:
                 self._warn(
                     "rewards are dense, so they do not tell whether a goal ends the episode",
                     "if it does, define compute_terminated, or relabelled steps will end wrongly.",
@@ -126,12 +126,14 @@ class Goals:
 
     def outcome(self, rows: TensorDict, goal: Tensor) -> tuple[Tensor, Tensor]:
         """The reward and `terminated` that real steps would have had with this goal."""
-        (reward, reached), terminated = self._judge(rows, goal), rows["next", "terminated"]
+        reward, real = self._reward(rows, goal), self._desired(rows)
+        terminated = rows["next", "terminated"]
         ended: Any
         if (ends := self._ends(rows, goal)) is not None:
-            ended = self._ends(rows, self._desired(rows))
+            ended = self._ends(rows, real)
         elif self._goal_ends_episode:
-            ends, ended = reached, self._judge(rows, self._desired(rows))[1]
+            ends = self._reached(rows, goal, reward)
+            ended = self._reached(rows, real, self._reward(rows, real))
         else:
             return reward, terminated
         return reward, ends.bool() | (terminated & ~ended.bool())  # a crash stays a crash
