@@ -28,6 +28,7 @@ assert SOURCE.is_file() and HEADER.is_file(), SOURCE
 for name, script in catalog.scripts().items():
     source = script.read_text(encoding="utf-8")
     task = "cartpole" if "continuous=" in source else "pendulum"
+    task = "reach" if "refrl.Goals" in source else task
     known = values_in(script.with_name(source.split('refrl.main("')[1].split('"')[0] + ".yaml"))
     brief = {"collector.total_frames": 80, "collector.init_random_frames": 70, "eval.episodes": 1}
     brief["optim.gradient_steps"] = 5

@@ -15,7 +15,7 @@ from stacks import build_wheel, copy_tests, output_of, requirements, uv
 
 RESOLUTIONS = {"lowest": "lowest-direct", "newest": "highest"}
 # Not Ray: Hydra's launcher for it holds cloudpickle below 3.
-EXTRAS = "mujoco,atari,dmcontrol,datasets,video,tensorboard,report,joblib,slurm"
+EXTRAS = "mujoco,atari,dmcontrol,datasets,video,tensorboard,report,onnx,optuna,joblib,slurm"
 TEST_TOOLS = ("pytest", "hypothesis")
 STEPS = {
     "eager": ["tests/test_smoke.py"],
