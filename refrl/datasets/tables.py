@@ -15,6 +15,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".pq")
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 200  # lines
+PIECE = 1 << 14  # rows, and bytes of a column
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 THOUSANDS = r"^[-+]?([1-9]\d{0,2},\d{3}|\d+)$"  # cells in which a comma may not be a decimal point
 FLAGS = (b"true", b"false", b"0", b"1", b"0.0", b"1.0")
@@ -71,8 +72,12 @@ class Table:
         if self.path.suffix.lower() in TEXT_SUFFIXES:
             yield from self._text_batches()
             return
-        start = 1
-        for batch in arrow("parquet").ParquetFile(self.path).iter_batches(use_threads=False):
+        # In small pieces: by default Arrow holds a whole row group, which may be the whole file.
+        start, file = (
+            1,
+            arrow("parquet").ParquetFile(self.path, buffer_size=PIECE, pre_buffer=False),
+        )
+        for batch in file.iter_batches(PIECE, use_threads=False):
             yield np.arange(start, start + len(batch)), batch.columns
             start += len(batch)
 
@@ -113,17 +118,24 @@ class Table:
         self, names: Collection[str], ids: Collection[str], flags: Collection[str]
     ) -> dict[str, np.ndarray]:
         """Those columns as float32. The `ids` may be text, and become a number for each value."""
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        # Each grows in place. Pieces that were joined would stay in the heap, and double the memory.
+        parts = {name: bytearray() for name in names}
+        kinds: dict[str, np.dtype] = {}
         codes: dict[Any, int] = {}
         with reading(self.path):
             for rows, columns in (batch for batch in self._batches() if len(batch[0])):
                 for name in parts:
                     column = columns[self.names.index(name)]
-                    parts[name].append(
+                    values = (
                         self._codes(column, name, rows, codes)
                         if name in ids
                         else self._numbers(column, name, rows, name in flags)
                     )
+                    kind = np.dtype((values.dtype, values.shape[1:]))
+                    if kinds.setdefault(name, kind) != kind:
+                        raise InputError(f"The lists in the column {name} differ in length.")
+                    parts[name] += values.tobytes()
+        arrow().default_memory_pool().release_unused()
         if not all(parts.values()):
             raise InputError("It has a header, but no rows.")
         if self._decimal_commas and not self._has_sure_decimal_comma:
@@ -132,7 +144,7 @@ class Table:
                 f"Row {row}, column {name}: the comma may be a decimal point or mark thousands. "
                 "Write the numbers without it."
             )
-        return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+        return {name: np.frombuffer(part, kinds[name]) for name, part in parts.items()}
 
     @staticmethod
     def _codes(column: Any, name: str, rows: np.ndarray, codes: dict[Any, int]) -> np.ndarray:
