@@ -30,6 +30,7 @@ limits:
   data.columns.action_masks: text, or a whole number, or a list such as [a,b], or null
   data.columns.next_action_masks: text, or a whole number, or a list such as [a,b], or null
   env.action_mask: text, or null
+  env.batched: true or false, or once
   env.clip_rewards: true or false
   env.frame_stack: a whole number from 1 to 1024
   env.image_max: a whole number from 1 to 255, or null

@@ -20,6 +20,7 @@ env:
   kwargs: {} # for the environment's constructor: env.kwargs.g=9
   wrappers: [] # my_module.MyWrapper, or {_target_: my_module.MyWrapper, argument: value}
   num_envs: 1
+  batched: false # one simulator steps all the copies; once: and it cannot be built a second time
   workers: 0 # processes that step the environments; 0 steps them in this one
   action_mask: null # the legal actions: a key of info or of the observation, or a method
   info_keys: [] # numbers from a step's info, for batches, replay and the log: [cost]

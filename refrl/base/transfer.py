@@ -60,5 +60,17 @@ def fetch(fields: Fields) -> Fields:
     return fields
 
 
+def mirror(fields: Fields) -> None:
+    """Copy these to the CPU together. While one stays unchanged, `fetch` gives that copy."""
+    for key, source in fetch(fields).items():
+        if source is not fields[key]:
+            vars(fields[key])["sent_from"] = (source, fields[key]._version)
+
+
+def is_at_hand(tensor: Tensor) -> bool:
+    """Whether `fetch` needs no copy for it."""
+    return tensor.is_cpu or vars(tensor).get("sent_from", (None, None))[1] == tensor._version
+
+
 def _as_bytes(tensor: Tensor) -> Tensor:
     return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)

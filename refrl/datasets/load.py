@@ -19,7 +19,8 @@ from refrl.datasets.frames import Reading, settle_masks
 from refrl.datasets.source import ReferenceScores, Source
 from refrl.datasets.task import settle_task, step_limit
 from refrl.datasets.transitions import Film, take_films, to_transitions
-from refrl.envs.build import plain, probe_spaces
+from refrl.envs.build import plain
+from refrl.envs.env import probe_spaces
 from refrl.envs.observations import is_image, layout_of_space
 from refrl.envs.spaces import Spaces, make_spaces
 

@@ -42,13 +42,16 @@ def build_single(settings: Settings, render: bool = False) -> gymnasium.Env:
             from refrl.envs.dm_suite import DeepMindControl
 
             env = DeepMindControl(name, kwargs)
-        elif factory := _find_factory(name):
+        elif factory := find_factory(name):
             if render and "render_mode" in inspect.signature(factory).parameters:
                 kwargs["render_mode"] = "rgb_array"
             env = _from_factory(factory, kwargs, settings)
         elif library == "torchrl":
             raise InputError(f"env.name={name}: a TorchRL environment is named module:Class.")
         else:
+            spec = gymnasium.registry.get(name.rpartition(":")[2])
+            if spec and spec.entry_point is None:
+                raise _is_batched(settings)
             env, limit = _make_registered(name, kwargs, limit, render), None
     for side in ("observation_space", "action_space"):
         if not isinstance(getattr(env, side, None), gymnasium.Space):
@@ -77,21 +80,20 @@ def _unflattened(env: gymnasium.Env) -> gymnasium.Space | None:
     return None
 
 
-def probe_spaces(settings: DictConfig) -> Spaces:
-    """The spaces of a task, from an environment that is closed again."""
-    values = plain(settings)
-    with build_single(values) as env:
-        spaces = spaces_of(env, values)
-    return spaces
-
-
-def _find_factory(name: str) -> Callable[..., Any] | None:
+def find_factory(name: str) -> Callable[..., Any] | None:
     """`module:Name` is an id that the module registers, or else a class or function in it."""
     module, _, attribute = name.rpartition(":")
     if not module:
         return None
     imported = import_module(module, f"env.name={name}")
     return None if attribute in gymnasium.registry else member(imported, attribute, "env.name")
+
+
+def _is_batched(settings: Settings) -> InputError:
+    remedy = "Set env.batched=true, and the number of copies with env.num_envs."
+    if settings.get("batched"):
+        remedy = "This needs one copy alone: name the task's single form."
+    return InputError(f"env.name={settings['name']} is a batched simulator. {remedy}")
 
 
 def _from_factory(
@@ -101,11 +103,18 @@ def _from_factory(
     guard: Callable[[], Any] = nullcontext
     if "torchrl" in sys.modules:  # a worker process does not wait for it otherwise
         from refrl.envs.torchrl_adapter import without_init_stats as guard
+    count = inspect.signature(factory).parameters.get("num_envs")
+    if count and count.default is count.empty and "num_envs" not in kwargs:
+        raise _is_batched(settings)
     with guard():
         env = factory(**kwargs)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise _is_batched(settings)
     if not isinstance(env, gymnasium.Env):
         from refrl.envs.torchrl_adapter import EnvBase, FromTorchRL
 
+        if isinstance(env, EnvBase) and env.batch_size:
+            raise _is_batched(settings)
         env = FromTorchRL(env, info_keys(settings)) if isinstance(env, EnvBase) else env
     if not isinstance(env, gymnasium.Env):
         raise InputError(

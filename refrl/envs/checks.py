@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import vector
 
 from refrl.base.errors import InputError
 from refrl.envs.interface import as_number, blaming, learned_statistics
@@ -18,12 +19,18 @@ WATCHED_CALLS = 1000
 RESET = "reset() must return (observation, info)"
 STEP = "step() must return (observation, reward, terminated, truncated, info)"
 OLD_API = "That is the old Gym API, or another order: update it, or convert it with shimmy."
+TRANSFORMING = (
+    gymnasium.ObservationWrapper,
+    gymnasium.RewardWrapper,
+    vector.VectorObservationWrapper,
+    vector.VectorRewardWrapper,
+)
 
 
-def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+def layers(env: Any) -> Iterator[Any]:
     """From the outermost wrapper to the environment itself."""
     yield env
-    if isinstance(env, gymnasium.Wrapper):
+    if isinstance(env, gymnasium.Wrapper | vector.VectorWrapper):
         yield from layers(env.env)
 
 
@@ -32,32 +39,39 @@ class FirstEpisode:
 
     def __init__(self, env: Any) -> None:
         self._env, self._name, self._calls = env, type(env).__name__, 0
-        self._reset, self._step, self._means = env.reset, env.step, _means(env)
+        self._reset, self._step, self._statistics = env.reset, env.step, Statistics(env)
         env.reset, env.step = self.reset, self.step
 
     def reset(self, **arguments: Any) -> Any:
         with blaming(f"{self._name} needs `def reset(self, *, seed=None, options=None)`"):
             result = self._reset(**arguments)
         if not (_has_length(result, 2) and isinstance(result[1], dict | None)):
-            raise InputError(f"{self._name}.{RESET}, but returned {_kinds(result)}. {OLD_API}")
-        self._refuse_learning()
+            raise InputError(f"{self._name}.{RESET}, but returned {kinds(result)}. {OLD_API}")
+        self._statistics.refuse_learning()
         return result
 
     def step(self, action: Any) -> Any:
         result = self._step(action)
         if not _is_a_step(result):
-            raise InputError(f"{self._name}.{STEP}, but returned {_kinds(result)}. {OLD_API}")
+            raise InputError(f"{self._name}.{STEP}, but returned {kinds(result)}. {OLD_API}")
         as_number(result[1])
-        self._refuse_learning()
+        self._statistics.refuse_learning()
         self._calls += 1
         if result[2] or result[3] or self._calls == WATCHED_CALLS:
             self._env.reset, self._env.step = self._reset, self._step
         return result
 
-    def _refuse_learning(self) -> None:
+
+class Statistics:
+    """Sees whether a layer's running means move."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._means = env, _means(env)
+
+    def refuse_learning(self) -> None:
         now = _means(self._env) if self._means else {}
         if not all(np.array_equal(mean, now.get(name, ())) for name, mean in self._means.items()):
-            raise learned_statistics(self._name)
+            raise learned_statistics(type(self._env).__name__)
 
 
 def _has_length(result: Any, length: int) -> bool:
@@ -72,7 +86,7 @@ def _is_a_step(result: Any) -> bool:
     return not swapped and all(flag.size == 1 and flag.item() in (0, 1, None) for flag in flags)
 
 
-def _kinds(result: Any) -> str:
+def kinds(result: Any) -> str:
     if not isinstance(result, tuple | list):
         return f"only a {type(result).__name__}"
     return f"({', '.join(repr(v) if np.isscalar(v) else type(v).__name__ for v in result)})"
@@ -81,7 +95,7 @@ def _kinds(result: Any) -> str:
 def _means(env: Any) -> dict[str, Any]:
     """Copies of the running means that a layer keeps, as normalising wrappers do."""
     owners = {f"{name}.": part for name, part in vars(env).items() if hasattr(part, "count")}
-    if isinstance(env, gymnasium.ObservationWrapper | gymnasium.RewardWrapper):
+    if isinstance(env, TRANSFORMING):
         owners[""] = env
     return {
         prefix + name: copy.deepcopy(value)

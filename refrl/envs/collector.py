@@ -1,10 +1,9 @@
 """Steps the environments with a policy, into preallocated arrays."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,21 +13,21 @@ from torch import Tensor
 
 from refrl.base.errors import Diverged, say
 from refrl.base.seeds import make_generator
-from refrl.base.transfer import Fields, fetch, send
+from refrl.base.transfer import Fields, send
+from refrl.envs.batched.collector import BatchedCollector
+from refrl.envs.batched.copies import Copies
 from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
+from refrl.envs.episodes import EPISODE_TOTALS, INFO
 from refrl.envs.info import info_keys
-from refrl.envs.interface import Episode
+from refrl.envs.interface import Simulators
 from refrl.envs.observations import Observations
 from refrl.envs.policy_call import Inputs, Policy
 from refrl.envs.records import MASK, Records, field_of, next_of, unpack
+from refrl.envs.small_codes import SmallCodes
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
-LARGEST_CODE, FRAMES_TO_JUDGE = 31, 200
-# Where an episode ends: its raw return, its length, its success, whether it has one, and the
-# sums of env.info_keys.
-EPISODE_TOTALS = "episode_totals"
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -62,6 +61,7 @@ class Collector:
         self._random_frames = cfg.collector.get("init_random_frames", 0)
         self._generator = make_generator(cfg.seed, "random actions")
         self._started, self._info_keys = False, info_keys(env.settings)
+        self._simulators = cast(Simulators, env.simulators)
         env.collectors.append(self)
 
         observations, actions, count = env.spaces.observations, env.spaces.actions, env.num_envs
@@ -70,11 +70,7 @@ class Collector:
         on_copy = acts_on_cpu_copy(cfg, policy, bool(observations.images))
         self._copy = CpuCopy(policy) if on_copy else None
         self._sent: Fields | None = None
-        self._brightest = {
-            key: 0
-            for key, image in observations.images.items()
-            if image.divisor(None) == 255 and not env.settings.get("image_max")
-        }
+        self._small_codes = SmallCodes(env, self._total)
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
         self._observation_ok = _frame_test(observations)
         self._actions_ok: Callable[[np.ndarray], bool] = lambda _: True
@@ -86,24 +82,11 @@ class Collector:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 steps = self._collect(math.ceil(frames / self._env.num_envs))
-            if self._brightest:
-                self._look_for_small_codes(steps)
+            self._small_codes.look(steps, self.frames)
             if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
                 fields, self._sent = send([leaves_of(steps), self._inputs.fields()], self._device)
                 steps = nest(fields, steps.shape)
             yield steps
-
-    def _look_for_small_codes(self, steps: TensorDict) -> None:
-        self._brightest = {k: max(v, int(steps[k].max())) for k, v in self._brightest.items()}
-        if self.frames < min(FRAMES_TO_JUDGE, self._total):
-            return
-        if (faintest := min(self._brightest.values())) <= LARGEST_CODE:
-            say(
-                f"Warning: the images are declared up to 255, but none so far passes {faintest}. "
-                "If they hold codes, set env.image_max to the largest code: divided by 255, they "
-                "are too faint to learn from."
-            )
-        self._brightest = {}
 
     def _bind_policy(self) -> Callable[[], Fields]:
         if self._copy:
@@ -111,8 +94,7 @@ class Collector:
         return self._inputs.bind(self._device, self._sent)
 
     def _collect(self, length: int) -> TensorDict:
-        simulators, spaces = self._env.simulators, self._env.spaces
-        assert simulators is not None
+        simulators, spaces = self._simulators, self._env.spaces
         if not self._started:
             for i, first in enumerate(simulators.reset()):
                 self._begin_episode(i, first)
@@ -123,7 +105,7 @@ class Collector:
         observation = np.empty(shape + current.shape[1:], current.dtype)
         successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
         is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
-        totals = np.zeros((*shape, 4 + len(self._info_keys)), self._totals_dtype)
+        totals = np.zeros((*shape, INFO + len(self._info_keys)), self._totals_dtype)
         info = np.empty((len(self._info_keys), *shape, 1), np.float32)
         chosen: dict[Any, np.ndarray] = {}
         act, any_starting = self._bind_policy(), True
@@ -184,7 +166,7 @@ class Collector:
         self._observation[index], self._is_init[index] = observation, True
 
     def state_dict(self) -> dict[str, Any]:
-        simulators = self._env.simulators if self._started else None
+        simulators = self._env.simulators and self._simulators if self._started else None
         return {
             "frames": self.frames,
             "generator": self._generator.bit_generator.state,
@@ -198,7 +180,7 @@ class Collector:
         self._generator.bit_generator.state = state["generator"]
         if state["simulators"] is None or self._env.simulators is None:
             return
-        observations, exact = zip(*self._env.simulators.restore(state["simulators"]), strict=True)
+        observations, exact = zip(*self._simulators.restore(state["simulators"]), strict=True)
         self._observation[:] = np.stack(observations)
         self._is_init[:] = state["is_init"] | ~np.array(exact)[:, None]
         if self._inputs.memory is not None:
@@ -215,26 +197,15 @@ class Collector:
             )
 
 
-def episodes_in(steps: TensorDict, keys: Sequence[str] = ()) -> list[Episode]:
-    """Those that end in a collected batch."""
-    if (found := steps.get(EPISODE_TOTALS, None)) is None:
-        warnings.warn(f"A batch without {EPISODE_TOTALS} logs no train/return.", stacklevel=4)
-        return []
-    totals = fetch({0: found})[0].numpy().reshape(-1, found.shape[-1])
-    ended = totals[totals[:, 1] > 0].tolist() if np.count_nonzero(totals) else []
-    return [
-        Episode(score, int(steps), won if told else None, dict(zip(keys, sums, strict=False)))
-        for score, steps, won, told, *sums in ended
-    ]
-
-
 def make_collector(
     env: Env, policy: Policy, cfg: DictConfig, *, memory: Tensor | None = None
-) -> Collector:
+) -> Collector | BatchedCollector:
     """`policy(observation)` returns the action, or a dict of `action` and other fields to store.
 
     A policy with a parameter named `is_init` is also told which environments have just reset.
     It must take `action_mask` if the task has one. With `memory`, one environment's at an episode's
     start, it takes `memory` and returns the next.
     """
+    if isinstance(env.simulators, Copies):
+        return BatchedCollector(env, env.simulators, policy, cfg, memory)
     return Collector(env, policy, cfg, memory)

@@ -1,16 +1,19 @@
 """The task as a training script sees it."""
 
 from collections.abc import Collection
+from contextlib import closing
 from typing import Any
 
+import gymnasium
 import torch
 from omegaconf import DictConfig
 from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
 
 from refrl.base.catalog import task_presets
-from refrl.base.errors import InputError
+from refrl.base.errors import InputError, say
 from refrl.envs.atari import AtariGames
-from refrl.envs.build import plain, probe_spaces
+from refrl.envs.batched.copies import Copies
+from refrl.envs.build import build_single, plain, spaces_of
 from refrl.envs.interface import Recorded, Simulators
 from refrl.envs.observations import Observations
 from refrl.envs.simulator import InProcess
@@ -19,6 +22,17 @@ from refrl.envs.workers import InWorkers
 
 # A script names those of these traits that it can handle, so that an older copy refuses a new one.
 ON_REQUEST = ("structured", "float_images", "action_mask")
+MANY = 32  # environments
+
+
+def probe_spaces(settings: DictConfig) -> Spaces:
+    """The spaces of a task, from a simulator that is closed again."""
+    values = plain(settings)
+    if values.get("batched"):
+        with closing(Copies(values, 1)) as copies:
+            return copies.spaces
+    with closing(build_single(values)) as env:
+        return spaces_of(env, values)
 
 
 def _spec(part: Observations, image_max: int | None) -> TensorSpec:
@@ -48,12 +62,13 @@ class Env:
         self.name, self.num_envs = self.settings["name"], self.settings["num_envs"]
         if self.settings["restore"] == "auto":  # any other environment may be real hardware
             self.settings["restore"] = self.name in task_presets().values()
-        self.simulators: Simulators | None = None
+        self.simulators: Simulators | Copies | None = None
         self.collectors: list[Any] = []  # by their frames, replay tells new rows from added ones
         self.buffer_names: list[str] = []
         self.spaces: Spaces
         if cfg.get("collector", {}).get("total_frames"):
-            self.simulators = self._start(cfg.seed, cfg.threads)
+            shared = self.settings.get("batched") == "once"
+            self.simulators = self._start(cfg.seed, cfg.threads, shared and cfg.eval.video)
             self.spaces = self.simulators.spaces
         else:
             self.spaces = dataset.spaces if dataset else probe_spaces(cfg.env)
@@ -73,7 +88,19 @@ class Env:
         )
         self.action_spec = _action_spec(self.spaces.actions)
 
-    def _start(self, seed: int, threads: int) -> Simulators:
+    def _start(self, seed: int, threads: int, render: bool) -> Simulators | Copies:
+        spec = gymnasium.registry.get(self.name.rpartition(":")[2])
+        if self.settings.get("batched"):
+            if spec and not spec.vector_entry_point:
+                say(f"{self.name} has no batched form, so Gymnasium steps its copies one by one.")
+            copies = Copies(self.settings, self.num_envs, render)
+            if copies.count != self.num_envs:
+                raise InputError(
+                    f"{self.name} was given num_envs={self.num_envs}, but has {copies.count} copies."
+                )
+            return copies
+        if spec and spec.vector_entry_point and self.num_envs >= MANY:
+            say(f"{self.name} has a batched form, which is much faster: env.batched=true.")
         if self.settings["library"] == "ale":
             if self.settings.get("action_mask") is not None:
                 raise InputError("env.action_mask: Atari games have no mask.")

@@ -24,7 +24,7 @@ def fitted(value: Any, space: spaces.Space, keeps_fractions: bool = False, name:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} came as {value!r:.60}")
     if array.shape != space.shape:
-        array = _reshaped(array, space.shape, name)
+        array = reshaped(array, space.shape, name)
     if space.dtype.kind == "f" or keeps_fractions:
         return array
     if array.dtype != space.dtype and (array.astype(space.dtype) != array).any():
@@ -37,7 +37,7 @@ def fitted(value: Any, space: spaces.Space, keeps_fractions: bool = False, name:
     return array if array.ndim else array[()]
 
 
-def _reshaped(array: np.ndarray, declared: tuple[int, ...], name: str) -> np.ndarray:
+def reshaped(array: np.ndarray, declared: tuple[int, ...], name: str) -> np.ndarray:
     """Dimensions of size 1 and flattening change no value's place."""
     came, meant = ([size for size in shape if size != 1] for shape in (array.shape, declared))
     if came == meant or (array.size == np.prod(declared) and min(len(came), len(meant)) <= 1):

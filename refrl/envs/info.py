@@ -1,6 +1,7 @@
 """The numbers that `env.info_keys` takes from each step's `info`."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from refrl.base.errors import Diverged, InputError, nearest
@@ -23,14 +24,14 @@ class InfoReader:
 
     def read(self, info: dict[str, Any], ended: bool) -> list[float]:
         if self.checks:
-            self._check(info, ended)
+            self.check(info, ended)
         values = [as_number(info.get(key, 0), f"info[{key!r}]") for key in self.keys]
         for key, value in zip(self.keys, values, strict=True):
             if not math.isfinite(value):
                 raise Diverged(f"info[{key!r}] is not finite")
         return values
 
-    def _check(self, info: dict[str, Any], ended: bool) -> None:
+    def check(self, info: Iterable[Any], ended: bool) -> None:
         self._seen.update(map(str, info))
         self._steps += 1
         if not (missing := [key for key in self.keys if key not in self._seen]):

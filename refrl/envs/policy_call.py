@@ -56,6 +56,14 @@ def as_fields(result: Any) -> Fields:
     return leaves_of(result)
 
 
+def arguments_of(fields: Fields, count: int, deployed: bool) -> Any:
+    """The observation: a tensor, or its parts."""
+    if "observation" in fields:
+        return fields["observation"]
+    parts = {key[1]: value for key, value in fields.items() if type(key) is tuple}
+    return parts if deployed else as_batch(parts, [count])
+
+
 class Inputs:
     """What a policy reads, for `count` environments. Write to `frames` and `is_init`, then act.
 
@@ -84,7 +92,6 @@ class Inputs:
         self._initial = None if memory is None else memory.numpy(force=True).copy()
         self.memory = None if self._initial is None else np.stack([self._initial] * count)
         offered = {"is_init": self.is_init, MASK: arrays.pop(MASK, None), "memory": self.memory}
-        self._parts = {key[1]: key for key in arrays if key != "observation"}
         self._extras = extra_inputs(policy, **offered)
         self._fields = {k: torch.from_numpy(v) for k, v in (arrays | self._extras).items()}
 
@@ -98,11 +105,7 @@ class Inputs:
 
     def arguments(self, fields: Fields) -> tuple[Any, dict[str, Tensor]]:
         """The observation and the keyword arguments."""
-        observation: Any = fields.get("observation")
-        if self._parts:
-            observation = {name: fields[key] for name, key in self._parts.items()}
-            if not self._deployed:
-                observation = as_batch(observation, [len(self.frames)])
+        observation = arguments_of(fields, len(self.frames), self._deployed)
         return observation, {name: fields[name] for name in self._extras}
 
     def bind(self, device: torch.device, sent: Fields | None = None) -> Callable[[], Fields]:

@@ -55,12 +55,12 @@ def is_structured(layout: dict[str, spaces.Space]) -> bool:
     return "" not in layout and any(map(is_image, layout.values()))
 
 
-def _paths(space: spaces.Space) -> list[tuple[Any, ...]]:
+def paths_of(space: spaces.Space) -> list[tuple[Any, ...]]:
     """The indices that lead to each part, in the order of its layout."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return [()]
     parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    return [(index, *rest) for index, part in parts for rest in _paths(part)]
+    return [(index, *rest) for index, part in parts for rest in paths_of(part)]
 
 
 class Records:
@@ -76,7 +76,7 @@ class Records:
         self.arrays: dict[Any, Observations]
         if is_structured(layout):
             self.named = self.parts = layout
-            paths = dict(zip(layout, _paths(space), strict=True))
+            paths = dict(zip(layout, paths_of(space), strict=True))
             # Sorted, so that weights do not depend on the order in which a task declares them.
             self.arrays = {
                 ("observation", key[1:]): Observations(layout[key], stack, name=key)

@@ -28,10 +28,16 @@ def without_init_stats() -> AbstractContextManager[None]:
     return replaced(ObservationNorm, "init_stats", refuse)
 
 
-def _space(spec: Any, omit: Sequence[str] = ()) -> spaces.Space:
+def refuse_statistics(env: EnvBase) -> None:
+    for part in env.modules():
+        if isinstance(part, VecNorm | VecNormV2) and not getattr(part, "frozen", False):
+            raise learned_statistics(type(part).__name__)
+
+
+def space_of(spec: Any, omit: Sequence[str] = ()) -> spaces.Space:
     if isinstance(spec, data.Composite):
         fields = {key: part for key, part in spec.items() if key not in {*BOOKKEEPING, *omit}}
-        return spaces.Dict({key: _space(part) for key, part in fields.items()})
+        return spaces.Dict({key: space_of(part) for key, part in fields.items()})
     shape = tuple(spec.shape)
     if isinstance(spec, data.Binary):
         return spaces.MultiBinary(shape)
@@ -47,14 +53,18 @@ def _space(spec: Any, omit: Sequence[str] = ()) -> spaces.Space:
     raise InputError(f"env.name: the spec {spec} is not supported.")
 
 
+def fields_of(value: Any, space: spaces.Dict) -> list[str]:
+    if missing := [key for key in space if key not in value]:
+        raise InputError(
+            f"env.name: its observation_spec has the keys {list(space)}, but it returned "
+            f"{list(value.keys())}, without {missing[0]}. Use the same names in both."
+        )
+    return list(space)
+
+
 def _read(value: Any, spec: Any, space: spaces.Space) -> Any:
     if isinstance(space, spaces.Dict):
-        if missing := [key for key in space if key not in value]:
-            raise InputError(
-                f"env.name: its observation_spec has the keys {list(space)}, but it returned "
-                f"{list(value.keys())}, without {missing[0]}. Use the same names in both."
-            )
-        return {key: _read(value[key], spec[key], part) for key, part in space.items()}
+        return {key: _read(value[key], spec[key], space[key]) for key in fields_of(value, space)}
     if isinstance(space, spaces.Discrete):
         return int(value.int().argmax() if isinstance(spec, data.OneHot) else value)
     return value.detach().cpu().numpy()
@@ -62,20 +72,15 @@ def _read(value: Any, spec: Any, space: spaces.Space) -> Any:
 
 class FromTorchRL(gymnasium.Env):
     def __init__(self, env: EnvBase, info_keys: Sequence[str] = ()) -> None:
-        if env.batch_size or len(env.action_keys) != 1:
-            raise InputError(
-                "env.name: a TorchRL environment must have an empty batch size and one action "
-                "key. For several copies, use env.num_envs."
-            )
-        for part in env.modules():
-            if isinstance(part, VecNorm | VecNormV2) and not getattr(part, "frozen", False):
-                raise learned_statistics(type(part).__name__)
+        if len(env.action_keys) != 1:
+            raise InputError("env.name: a TorchRL environment must have one action key.")
+        refuse_statistics(env)
         self._env, self._random_state = env, torch.get_rng_state()
         self._info_keys = ("is_success", "success", *info_keys)
-        self._fields = cast(spaces.Dict, _space(env.observation_spec, info_keys))
+        self._fields = cast(spaces.Dict, space_of(env.observation_spec, info_keys))
         self._only = next(iter(self._fields)) if len(self._fields) == 1 else None
         self.observation_space = self._fields[self._only] if self._only else self._fields
-        self.action_space = _space(env.action_spec)
+        self.action_space = space_of(env.action_spec)
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from refrl.base.errors import InputError, nearest
 from refrl.envs.interface import blaming
@@ -57,14 +58,21 @@ def split_wrapper(wrapper: Any) -> tuple[Any, dict[str, Any]]:
     return kwargs.pop("_target_", None), kwargs
 
 
-def wrap(env: gymnasium.Env, wrapper: str | Mapping[str, Any]) -> gymnasium.Env:
+def wrap(env: Any, wrapper: str | Mapping[str, Any]) -> Any:
     target, kwargs = split_wrapper(wrapper)
     if not isinstance(target, str):
         raise InputError(
             f"env.wrappers: {wrapper} names no class. Write my_module.MyWrapper, or "
             "{_target_: my_module.MyWrapper, argument: value}."
         )
-    kind, culprit = _find(target), f"env.wrappers: {target} does not take {kwargs}"
+    is_batched = not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv)
+    kind = _find(target, "gymnasium.wrappers" + ".vector" * is_batched)
+    if is_batched and not (isinstance(env, VectorEnv) and _wraps_batches(kind)):
+        raise InputError(
+            f"env.wrappers: {target} cannot wrap a batched simulator. A VectorEnv takes those of "
+            "gymnasium.wrappers.vector, and a TorchRL environment brings its own transforms."
+        )
+    culprit = f"env.wrappers: {target} does not take {kwargs}"
     parameters = inspect.signature(kind).parameters
     try:
         for name in kwargs.keys() & parameters.keys():
@@ -77,9 +85,13 @@ def wrap(env: gymnasium.Env, wrapper: str | Mapping[str, Any]) -> gymnasium.Env:
         raise InputError(f"{culprit} on {env.observation_space}: {error!r:.300}") from error
 
 
-def _find(target: str) -> Any:
+def _wraps_batches(kind: Any) -> bool:
+    return not (inspect.isclass(kind) and issubclass(kind, gymnasium.Wrapper))
+
+
+def _find(target: str, home: str = "gymnasium.wrappers") -> Any:
     module, _, name = target.replace(":", ".").rpartition(".")
-    imported = import_module(module or "gymnasium.wrappers", "env.wrappers")
+    imported = import_module(module or home, "env.wrappers")
     if not hasattr(imported, name):
         raise InputError(f"env.wrappers: there is no {target}.{nearest(name, dir(imported))}")
     return member(imported, name, "env.wrappers")

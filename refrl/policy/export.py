@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map
 from refrl.base.errors import say
 from refrl.base.files import replacing, write_text
 from refrl.base.run_folder import FORMAT, read_json
+from refrl.envs.decoder import Decoder
 from refrl.envs.observations import Observations
 from refrl.envs.policy_call import Inputs, as_fields, extra_inputs, taking_extras
 from refrl.envs.records import MASK, Records, field_of
@@ -27,23 +28,17 @@ def initial_memory(policy: Any) -> Tensor | None:
     return getattr(inspect.unwrap(policy), "initial_memory", None)
 
 
-class Deployed(nn.Module):
-    """Raw observations to actions that the environment accepts: `Actions.decode`, in torch."""
+class Deployed(Decoder):
+    """Raw observations to actions that the environment accepts."""
 
     def __init__(self, policy: nn.Module, spaces: Spaces, device: torch.device) -> None:
-        super().__init__()
-        self.policy, self._actions = policy, spaces.actions
+        super().__init__(spaces.actions, device)
+        self.policy = policy
         memory = initial_memory(policy)
         self._extras = [*extra_inputs(policy, is_init=True, action_mask=spaces.mask, memory=memory)]
         self.register_buffer("initial_memory", None if memory is None else memory.detach().clone())
         images = spaces.observations.images
         self._channels_last = [key for key, image in images.items() if image.channels_last]
-        self._dtype = torch.from_numpy(np.empty(0, spaces.actions.space.dtype)).dtype
-        names = ("scale", "center", "low", "high") if spaces.actions.is_continuous else ("start",)
-        for name in names:
-            bound = torch.tensor(getattr(spaces.actions, name))
-            narrow = device.type == "mps" and bound.is_floating_point()  # it has no float64
-            self.register_buffer(name, (bound.float() if narrow else bound).to(device))
 
     def _channels_first(self, key: Any, part: Tensor) -> Tensor:
         return part.permute(0, 3, 1, 2) if key in self._channels_last else part
@@ -64,13 +59,7 @@ class Deployed(nn.Module):
         given = {"is_init": is_init, "action_mask": action_mask, "memory": memory}
         extras = {name: given[name] for name in self._extras}
         fields = as_fields(taking_extras(self.policy)(observation, **extras))
-        action: Any = fields["action"]
-        if self._actions.is_continuous:
-            action = action * self.scale + self.center
-            action = (action.round() if self._actions.rounds else action).clamp(self.low, self.high)
-        else:
-            action = action + self.start
-        action = action.to(self._dtype).reshape(-1, *(self._actions.space.shape or ()))
+        action = self.decode(fields["action"])
         return action if memory is None else (action, fields["memory"])
 
 

@@ -21,10 +21,13 @@ from refrl.policy.export import initial_memory
 from refrl.policy.video import Video
 
 DEFAULT_CAP = 10_000  # steps, for a task that declares no limit
+CUT = "Evaluation episodes are cut at {:,} steps (eval.max_episode_steps)."
 
 
 class Player:
     """`policy` maps raw observations to the environment's actions, as `policy.pt2` does."""
+
+    count, would_cut_training = 1, False
 
     def __init__(self, settings: Settings, cap: int | None = None, render: bool = False) -> None:
         with forked_randomness():
@@ -82,7 +85,7 @@ class Player:
 
     def _tell_of_cap(self) -> None:
         if not self._told_of_cap:
-            say(f"Evaluation episodes are cut at {self.cap:,} steps (eval.max_episode_steps).")
+            say(CUT.format(self.cap))
         self._told_of_cap = True
 
     def with_random_actions(self, share: float, seed: int) -> Callable[[Any], Any]:

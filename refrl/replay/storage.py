@@ -9,9 +9,9 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import TensorStorage
 
-from refrl.base.transfer import Fields, fetch, send
+from refrl.base.transfer import Fields, fetch, is_at_hand, send
 from refrl.datasets.transitions import Film
-from refrl.envs.collector import EPISODE_TOTALS
+from refrl.envs.episodes import EPISODE_TOTALS
 from refrl.envs.records import next_of
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory, write_around
@@ -106,10 +106,12 @@ class Steps(TensorStorage):
         numbers = np.arange(self.written, self.written + steps.numel())
         spans = torch.as_tensor(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
         if self._linked:
-            keys: list[Any] = list(self._frames)
+            keys = [key for key in self._frames if self._on_cpu or is_at_hand(given[key])]
             if order != Order.COLLECTED:
                 keys = [end for key in _observed(placed) for end in (key, next_of(key))]
-            on_host = fetch({key: placed[key] for key in ("is_init", DONE, *keys)})
+            on_host = fetch(
+                {key: (placed if self._on_cpu else given)[key] for key in ("is_init", DONE, *keys)}
+            )
             seen = {key: _by_time(leaf.numpy(force=True)) for key, leaf in on_host.items()}
             starts, ends = seen["is_init"].ravel(), seen[DONE].ravel()
             if order != Order.COLLECTED:
@@ -118,7 +120,7 @@ class Steps(TensorStorage):
             previous = self._link(numbers, streams, starts, ends, order)
             for key, frames in self._frames.items():
                 before, after = (torch.as_tensor(fields.pop(end)) for end in (key, next_of(key)))
-                frames.add(numbers, previous, before, after, seen[key])
+                frames.add(numbers, previous, before, after, seen.get(key))
         self._note_spans(numbers % self.max_size, spans)
         self._write(fields, self.written % self.max_size)
         self.written += len(numbers)

@@ -1,5 +1,6 @@
 """A run's evaluations: episodes on the simulator, or held-out errors where there is none."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,8 +16,11 @@ from refrl.base.run_folder import BEST_POLICY
 from refrl.base.seeds import derive_seed, final_evaluation_seed
 from refrl.base.settings import budget
 from refrl.datasets.densify import densify_in_place
+from refrl.envs.batched.copies import Copies
+from refrl.envs.checks import layers
 from refrl.envs.env import Env
 from refrl.envs.policy_call import Policy, as_fields, extra_inputs, taking_extras
+from refrl.policy.batched_player import BatchedPlayer
 from refrl.policy.export import Deployed
 from refrl.policy.load import open_program
 from refrl.policy.player import Player, episode_metrics
@@ -39,7 +43,8 @@ class Evaluation:
     ) -> None:
         self._cfg, self._env, self._policy, self._diagnose = cfg, env, policy, diagnose
         self._folder, self._device = folder, torch.device(cfg.device)
-        self.final_seed, self._player = final_evaluation_seed(cfg.seed), None
+        self.final_seed = final_evaluation_seed(cfg.seed)
+        self._player: Player | BatchedPlayer | None = None
         self._act: Policy = Deployed(policy, env.spaces, self._device)
         if cfg.eval.get("stop_at") is not None and not (
             env.name and cfg.eval.episodes and cfg.eval.interval
@@ -48,19 +53,43 @@ class Evaluation:
         if env.name is None:
             say("There is no simulator. The held_out/ metrics are errors on the data, not scores.")
         elif cfg.eval.episodes:
-            self._player = Player(env.settings, cfg.eval.max_episode_steps, cfg.eval.video)
-            self._player.device, self._player.info.checks = self._device, not env.simulators
+            self._player = self._make_player()
+            self._player.device = self._device
+            self._player.info.checks |= not env.simulators
             # Find out now, not after hours of training.
             if cfg.eval.video or not env.simulators:
                 with forked_randomness():
                     self._player.check_reset()
                     if cfg.eval.video:
                         render(self._player.env)
-            episodes = cfg.eval.interval and budget(cfg) // cfg.eval.interval * cfg.eval.episodes
-            if episodes * self._player.cap >= (1 if accelerator.on_gpu else STEPS_WORTH_COMPILING):
+            rounds = math.ceil(cfg.eval.episodes / self._player.count)
+            rounds *= cfg.eval.interval and budget(cfg) // cfg.eval.interval
+            if rounds * self._player.cap >= (1 if accelerator.on_gpu else STEPS_WORTH_COMPILING):
                 self._act = accelerator(self._act)
 
+    def _make_player(self) -> Player | BatchedPlayer:
+        task, settings, training = self._env.settings, self._cfg.eval, self._env.simulators
+        options = task, settings.max_episode_steps, settings.video
+        if not task.get("batched"):
+            return Player(*options)
+        if not isinstance(training, Copies):
+            return BatchedPlayer.of_its_own(*options, settings.episodes)
+        if task["batched"] != "once":
+            try:
+                player = BatchedPlayer.of_its_own(*options, settings.episodes)
+                if [*layers(player.env.env)][-1] is not [*layers(training.simulator.env)][-1]:
+                    return player
+                cause = "it is the first again"
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error!s:.200}"
+            say(f"There is no second simulator ({cause}), so this run is as with env.batched=once.")
+            task["batched"] = "once"
+        say("Evaluations borrow the training simulator, which then begins new episodes.")
+        return BatchedPlayer(task, settings.max_episode_steps, training, shared=True)
+
     def interim(self, step: int) -> dict[str, float]:
+        if self._player and self._player.would_cut_training:
+            return {}
         modes = [(module, module.training) for module in self._policy.modules()]
         buffers = [(buffer, buffer.clone()) for buffer in self._policy.buffers()]
         self._policy.eval()

@@ -19,9 +19,8 @@ from refrl.base.machine import hardware_name, keep_freed_memory, select_device
 from refrl.base.run_folder import BEST_POLICY, RunFolder
 from refrl.base.settings import budget
 from refrl.base.signals import StopSignals
-from refrl.envs.collector import episodes_in
 from refrl.envs.env import Env
-from refrl.envs.info import info_keys
+from refrl.envs.episodes import episodes_in
 from refrl.policy.export import PolicyFile
 from refrl.run.best import Best
 from refrl.run.checkpoint import Checkpoints
@@ -91,7 +90,6 @@ class Session:
         self._signals.at_once = False
         self._cleanup.callback(env.close)
         self._parts.add(parts)
-        self._info_keys = info_keys(env.settings)
         if not self._parts.covers(policy):
             self._parts.add({"policy": policy})
         self._evaluation = Evaluation(cfg, env, policy, diagnose, path, self.accelerator)
@@ -128,7 +126,7 @@ class Session:
         if self.accelerator.compile and self.frames <= self._warm_up < self.frames + frames:
             self._signals.save = True  # the update compiles next, and cannot be saved halfway
         self.step += frames or 1
-        self.log.advance(self.step, [] if steps is None else episodes_in(steps, self._info_keys))
+        self.log.advance(self.step, None if steps is None else episodes_in(steps))
         self._attend()
 
     def finish(self) -> dict[str, float]:

@@ -20,16 +20,14 @@ def evaluate(
     video: Path | None,
     as_json: bool,
 ) -> None:
-    policy, player, cfg = open_player(path, best, overrides, render=video is not None)
+    policy, player, cfg = open_player(path, best, overrides, video is not None, episodes or 0)
     folder = run_folder_of(path)
     if seed is None:
         seed = final_evaluation_seed(cfg.seed)
         if best:
             seed = read_summary(folder).get("best_seed", derive_seed(cfg.seed, "best evaluation"))
     with closing(player):
-        played = player.evaluate(
-            policy, episodes or cfg.eval.episodes or 10, seed, cfg.eval.epsilon, video
-        )
+        played = player.evaluate(policy, cfg.eval.episodes, seed, cfg.eval.epsilon, video)
     metrics = episode_metrics("eval", played)
     mean, std = metrics["eval/return"], metrics["eval/return_std"]
     log = folder / "metrics.csv"  # once a task has shown the flag, its absence is a failure

@@ -18,19 +18,21 @@ from refrl.envs.build import plain
 from refrl.envs.wrappers import named_modules
 from refrl.launch.checks import check_values
 from refrl.launch.keys import read_keys
+from refrl.policy.batched_player import BatchedPlayer
 from refrl.policy.export import parts_of, saved_inputs, shapes_of
 from refrl.policy.player import Player
 from refrl.tools.stored import open_stored, run_folder_of
 
 CHANGEABLE = (
     "env.name", "env.kwargs", "env.library", "env.wrappers", "env.max_episode_steps",
-    "env.info_keys", "env.action_mask", "eval.max_episode_steps", "eval.epsilon",
+    "env.info_keys", "env.action_mask", "env.batched", "eval.max_episode_steps", "eval.epsilon",
 )  # fmt: skip
 
 
 def open_player(
-    path: Path, best: bool, overrides: list[str], render: bool
-) -> tuple[Any, Player, DictConfig]:
+    path: Path, best: bool, overrides: list[str], render: bool, episodes: int | None = None
+) -> tuple[Any, Any, DictConfig]:
+    """With `episodes`, which is 0 for the run's own number, the player may be a batched one."""
     folder = run_folder_of(path)
     seed = read_summary(folder)["seed"]
     for override in overrides:
@@ -49,7 +51,14 @@ def open_player(
     if cfg.env.name is None:
         raise InputError(f"{folder} was trained without a simulator. Name one with env.name=ID.")
     _mention_changes(folder, cfg.env)
-    player = Player(plain(cfg.env), cfg.eval.max_episode_steps, render)
+    options = plain(cfg.env), cfg.eval.max_episode_steps, render
+    player: Player | BatchedPlayer
+    if episodes is not None:
+        cfg.eval.episodes = episodes or cfg.eval.episodes or 10
+    if cfg.env.get("batched") and episodes is not None:
+        player = BatchedPlayer.of_its_own(*options, cfg.eval.episodes)
+    else:
+        player = Player(*options)
     saved = saved_inputs(description) | {"output": description["output"]}
     theirs = {k: v["shape"][1:] for k, v in saved.items() if k not in ("is_init", "memory")}
     ours = shapes_of(player.spaces)

@@ -15,6 +15,7 @@ from refrl.utils.networks import is_image
 
 PRIOR_COUNT = 1e-4  # the weight of the initial mean 0 and variance 1, as in OpenAI's baselines
 CLIP, EPSILON = 10.0, 1e-8
+MANY = 16  # environments
 INHERITED_COUNT = 1000  # the most that another run's statistics weigh, in observations
 
 
@@ -84,7 +85,7 @@ class Normalizer(nn.Module):
 class RewardScaler(nn.Module):
     """Divides each reward by the running deviation of the discounted return, and clips at 10.
 
-    It stays on the CPU. Each reward sees the statistics up to its step.
+    It follows the rewards to their device. Each reward sees the statistics up to its step.
     """
 
     returns: Tensor
@@ -106,9 +107,14 @@ class RewardScaler(nn.Module):
         if not self.enabled:
             return steps
         stored = steps.get("next").get("reward")
+        # A few streams on the CPU, or sent from there, are quicker in Python floats.
+        from_host = stored.is_cpu or "sent_from" in vars(stored)
+        if not (stored.is_mps or (from_host and self.returns.is_cpu and len(stored) < MANY)):
+            stored[..., 0] = self._scale_many(stored[..., 0], steps.get("is_init")[..., 0])
+            return steps
         rewards, starts = stored.tolist(), steps.get("is_init").tolist()
         returns, (count, total, squares) = self.returns.tolist(), self.sums.tolist()
-        for t in range(len(rewards[0])):  # Python floats cost less here than array calls
+        for t in range(len(rewards[0])):
             for i, latest in enumerate(returns):
                 kept = 0 if starts[i][t][0] else self.gamma * latest
                 returns[i] = latest = kept + rewards[i][t][0]
@@ -119,6 +125,20 @@ class RewardScaler(nn.Module):
         self.returns.numpy()[:], self.sums.numpy()[:] = returns, (count, total, squares)
         stored.copy_(torch.from_numpy(np.array(rewards, np.float32)[..., None]))
         return steps
+
+    def _scale_many(self, rewards: Tensor, starts: Tensor) -> Tensor:
+        self.to(rewards.device)
+        returns = rewards.T.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+        latest = self.returns
+        for row, goes_on in zip(returns, (~starts.T).double(), strict=True):
+            latest = row.addcmul_(latest, goes_on, value=self.gamma)
+        gains = [torch.ones_like(returns).sum(1), returns.sum(1), returns.square().sum(1)]
+        sums = torch.stack(gains).cumsum(1) + self.sums[:, None]
+        count, total, squares = sums
+        deviation = ((squares / count - (total / count).square()).clamp(min=0) + EPSILON).sqrt()
+        self.returns.copy_(latest)
+        self.sums.copy_(sums[:, -1])
+        return (rewards / deviation).clamp(-CLIP, CLIP)
 
 
 def loosen_statistics(module: nn.Module) -> None:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import refrl
-from refrl.envs.collector import episodes_in
+from refrl.envs.episodes import episodes_in
 from tests.harness import SCRIPTS, compose, each_script
 
 has_atari_network = each_script(lambda script: "ImageEncoder" in script.source)
@@ -67,8 +67,8 @@ def test_atari_learns_from_clipped_lives_but_logs_whole_games():
     steps = next(
         iter(refrl.make_collector(env, lambda _: torch.randint(6, (1,), generator=generator), cfg))
     )[0]
-    score, length, *_ = episodes_in(steps)[0]
-    game = steps[:length]
+    score, length, *_ = episodes_in(steps)[0].tolist()
+    game = steps[: int(length)]
     hits = game["next", "reward"].sum()
     assert game["next", "reward"].max() == 1
     assert score % 5 == 0 and score >= 5 * hits > 0  # an invader is worth 5 to 30

@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common import buffers, logger, vec_env
 
 import refrl
-from refrl.envs.collector import episodes_in
+from refrl.envs.episodes import LENGTH, episodes_in
 from tests.harness import SCRIPTS, compose
 
 pytestmark = pytest.mark.slow
@@ -89,7 +89,7 @@ def test_a_game_of_pong_has_the_same_frames_rewards_and_ending():
         env, lambda _: torch.randint(6, (1,), generator=generator), cfg
     )
     steps = next(iter(collector))
-    game = steps[0][: episodes_in(steps)[0].length]
+    game = steps[0][: int(episodes_in(steps)[0, LENGTH])]
     theirs = their_pong(1)
     theirs.reset()
     frames, rewards, ends, _ = zip(*(theirs.step([int(a)]) for a in game["action"]), strict=True)

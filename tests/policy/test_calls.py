@@ -11,7 +11,7 @@ import refrl
 from refrl.accelerate.function import Accelerator
 from refrl.base.errors import RunError
 from refrl.cli import main
-from refrl.envs.collector import episodes_in
+from refrl.envs.episodes import episodes_in
 from tests import tasks
 from tests.harness import SCRIPTS, compose, edited
 
@@ -83,10 +83,12 @@ def test_evaluation_and_the_export_tell_of_resets_too(train, tmp_path, capsys):
 def test_finished_episodes_travel_with_their_batch():
     steps = collect(with_a_default)
     lengths = steps["next", "observation"][steps["next", "done"][..., 0]][:, 2].tolist()
-    expected = [(7 * length, length, length % 2, {}) for length in lengths]
-    assert episodes_in(steps) == episodes_in(steps.clone().reshape(-1)) == expected
+    expected = [[7 * length, length, length % 2, 1] for length in lengths]
+    assert (
+        episodes_in(steps).tolist() == episodes_in(steps.clone().reshape(-1)).tolist() == expected
+    )
     with pytest.warns(UserWarning, match="logs no train/return"):
-        assert episodes_in(steps.select("observation")) == []
+        assert not len(episodes_in(steps.select("observation")))
 
 
 def test_a_field_under_next_joins_the_outcome():

@@ -267,7 +267,7 @@ def test_an_image_is_stored_once():
         for batch in batches:
             replay.extend(batch)
         frames = replay.storage._frames["observation"]
-        tensors = [frames._frames, *frames._firsts.values(), *replay.storage._leaves.values()]
+        tensors = [frames._frames, frames._firsts, *replay.storage._leaves.values()]
         return numpy_bytes + sum(tensor.nbytes for tensor in tensors)
 
     frame = 2 * 8 * 9

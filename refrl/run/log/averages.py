@@ -44,6 +44,12 @@ class Averages:
             if len(self._pending) > MAX_PENDING:
                 self._read_pending()
 
+    def add_sums(self, sums: Mapping[str, float], count: int) -> None:
+        """Each is the sum of `count` values."""
+        for name, total in sums.items():
+            entry = self._sums.setdefault(name, [0.0, 0])
+            entry[:] = entry[0] + total, entry[1] + count
+
     def _add(self, name: str, value: float, step: int) -> None:
         if not math.isfinite(value) and "loss" in name:
             raise Diverged(f"{name} is not finite after step {step}")

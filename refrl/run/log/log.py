@@ -3,12 +3,13 @@
 import time
 from typing import Any
 
+import numpy as np
 from omegaconf import DictConfig
 
 from refrl.base.errors import import_extra
 from refrl.base.run_folder import RunFolder
 from refrl.base.settings import budget
-from refrl.envs.interface import Episode
+from refrl.envs.info import info_keys
 from refrl.run.log.averages import Averages
 from refrl.run.log.backends import TensorBoard, Wandb, split_media
 from refrl.run.log.csv_file import MetricsFile
@@ -22,7 +23,7 @@ class Log:
         if cfg.logger.backend == "tensorboard":
             import_extra("tensorboard", "tensorboard", "logger.backend=tensorboard")
         self.averages = Averages()
-        self._cfg, self._folder = cfg, folder
+        self._cfg, self._folder, self._info_keys = cfg, folder, info_keys(cfg.env)
         self._born, self._rows = time.perf_counter(), 0
         self._progress: Progress | None = None
         self._backend: Wandb | TensorBoard | None = None
@@ -42,15 +43,19 @@ class Log:
         self._progress = Progress(budget(self._cfg), step)
         self._last = (self.seconds, frames, updates)
 
-    def advance(self, step: int, episodes: list[Episode]) -> None:
+    def advance(self, step: int, episodes: np.ndarray | None) -> None:
+        """`episodes` has a row of totals for each that has ended."""
         assert self._progress is not None
-        for score, length, success, info in episodes:
-            self.averages.add({"train/return": score, "train/episode_length": length}, step)
-            self.averages.add({OUTCOME: success or 0}, step)
-            self.averages.add({f"info/{key}": total for key, total in info.items()}, step)
-            self._has_success |= success is not None
-            recent = score if self._recent_return is None else self._recent_return
-            self._recent_return = recent + 0.1 * (score - recent)
+        if episodes is not None and (count := len(episodes)):
+            score, length, success, told, *info = episodes.sum(0, dtype=np.float64).tolist()
+            sums = {"train/return": score, "train/episode_length": length, OUTCOME: success}
+            sums |= {
+                f"info/{key}": total for key, total in zip(self._info_keys, info, strict=False)
+            }
+            self.averages.add_sums(sums, count)
+            self._has_success |= told > 0
+            recent = score / count if self._recent_return is None else self._recent_return
+            self._recent_return = recent + (1 - 0.9**count) * (score / count - recent)
             self._progress.show_return("return", self._recent_return)
         self._progress.update(step)
 

@@ -17,7 +17,14 @@ from refrl.launch.overrides import NO_CHOICE
 
 UNREADABLE = "unreadable"
 # Runs of format 1 lack these, which is the same as null or empty.
-ADDED = ("env.image_max", "data.columns", "eval.stop_at", "env.info_keys", "env.action_mask")
+ADDED = (
+    "env.image_max",
+    "data.columns",
+    "eval.stop_at",
+    "env.info_keys",
+    "env.action_mask",
+    "env.batched",
+)
 
 
 @dataclass(frozen=True)
@@ -166,7 +173,8 @@ def _read_run(folder: Path) -> SavedRun:
 def _read_settings(folder: Path) -> tuple[dict[str, Any], str]:
     """Those that make an experiment, and its label. 1e6 is the same setting as 1000000."""
     values, incidental = flat(read_yaml(config_file(folder))), ("seed", *INCIDENTAL)
-    values = {k: v for k, v in values.items() if v not in (None, []) or not matches(k, ADDED)}
+    unset = {k for k, v in values.items() if (v in (None, []) or v is False) and matches(k, ADDED)}
+    values = {k: v for k, v in values.items() if k not in unset}
     kept = {k: as_whole(v) for k, v in values.items() if v != {} and not matches(k, incidental)}
     return kept, _text(values.get("logger.label")).strip()
 
