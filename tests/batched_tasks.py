@@ -113,7 +113,7 @@ SPOILS = {
     "shape": lambda o, *rest: (o.T, *rest),
     "rewards": lambda o, r, *rest: (o, o, *rest),
     "swapped": lambda o, r, a, *rest: (o, a, r, *rest),
-    "nan": lambda o, *rest: (o / 0, *rest),
+    "infinite": lambda o, *rest: (o / 0, *rest),
     "no_final": lambda *result: (*result[:4], {"legal": result[4]["legal"]}),
     "final": lambda *result: (*result[:4], result[4] | {"final_obs": result[0]}),
     "no_action": lambda *result: (*result[:4], result[4] | {"legal": result[4]["legal"] < 0}),

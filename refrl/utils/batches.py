@@ -43,6 +43,13 @@ def put(batch: TensorDict, key: Any, value: torch.Tensor) -> None:
     batch._set_tuple((key,) if type(key) is str else key, value, validated=True, inplace=False)
 
 
+def rows_of(values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """`index_select`, which on short rows takes several times as long as NumPy."""
+    if values.is_cpu and not (values.requires_grad or values.dtype == torch.bfloat16):
+        return torch.from_numpy(values.numpy().take(rows.numpy(), 0))
+    return values.index_select(0, rows)
+
+
 def minibatches(data: TensorDict, size: int, length: int | None = None) -> list[TensorDict]:
     """One pass over `data`, flattened and shuffled, in minibatches of one size.
 
@@ -61,9 +68,9 @@ def minibatches(data: TensorDict, size: int, length: int | None = None) -> list[
     leaves, order = leaves_of(data), torch.randperm(count)[: count - count % size]
     orders = {device: order.to(device) for device in {leaf.device for leaf in leaves.values()}}
     fields = {
-        key: value.reshape(count, *row, *value.shape[data.ndim :])
-        .index_select(0, orders[value.device])
-        .split(size)
+        key: rows_of(
+            value.reshape(count, *row, *value.shape[data.ndim :]), orders[value.device]
+        ).split(size)
         for key, value in leaves.items()
     }
     pieces = zip(*fields.values(), strict=True)

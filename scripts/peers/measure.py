@@ -41,6 +41,7 @@ class Bench:
         program = {
             "sb3": ["peers.train_baselines", "stable_baselines3"],
             "sbx": ["peers.train_baselines", "sbx"],
+            "rejax": ["peers.train_rejax"],
             "d3rlpy": ["peers.train_d3rlpy", str(self.dataset)],
         }[side]
         window = ROWS[name].window(side, scale)

@@ -24,12 +24,12 @@ def part_of(frame: FrameType | None) -> str:
         return any(entry.startswith(prefixes) for entry in stack)
 
     if inside("refrl.accelerate.function:run_compiled"):
-        return "Acting" if inside("refrl.envs.collector") else "Update"
+        return "Acting" if inside("refrl.envs") else "Update"
     if inside("refrl.accelerate"):
         return "Guards"
     if inside("gymnasium", "ale_py"):
         return "Simulator"
-    if inside("refrl.envs.collector"):
+    if inside("refrl.envs"):
         return "Collector"
     return "Replay" if inside("refrl.replay") else "Rest"
 

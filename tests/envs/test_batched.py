@@ -267,14 +267,14 @@ def test_a_run_on_the_gpu_is_captured_and_equals_eager(name, place, train):
     assert captured.column("eval/return") == eager.column("eval/return")
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_an_illegal_action_never_reaches_the_simulator(device, monkeypatch):
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_an_illegal_action_never_reaches_the_simulator(place, monkeypatch):
     def tick(self, action, tick=batched_tasks.Clocks.tick):
         assert self.info()["legal"].gather(1, action[:, None] + 1).all()
         return tick(self, action)
 
     monkeypatch.setattr(batched_tasks.Clocks, "tick", tick)
-    cfg = configured(*on("TensorClocks", device=device), "env.action_mask=legal")
+    cfg = configured(*on("TensorClocks", device=place), "env.action_mask=legal")
     with StandIn(), pytest.raises(RunError, match="forbids"):
         collected(cfg, lambda o, is_init, action_mask, memory: last_legal(o, is_init, None, memory))
     cfg.collector.init_random_frames = 1000
@@ -358,10 +358,10 @@ def test_what_would_go_wrong_is_refused_with_its_cause(message, train, capsys):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_an_observation_that_is_not_finite_ends_the_run(device):
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_an_observation_that_is_not_finite_ends_the_run(place):
     with StandIn(), pytest.raises(RunError, match="observation is not finite"):
-        collected(configured(*spoiled("nan", device=device)))
+        collected(configured(*spoiled("infinite", device=place)))
 
 
 def test_many_single_cartpoles_are_told_of_the_batched_ones(capsys):

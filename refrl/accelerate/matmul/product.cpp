@@ -119,7 +119,7 @@ void dense(Matrix a, long first, long rows, long depth, const float* panel, Targ
     for (int r = 0; r < R; r++) tile[r].begin(c, first + r);
     for (long k = 0; k < depth; k++)
       for (int r = 0; r < R; r++)
-        tile[r].add(a.data[(first + r) * a.row_stride + k], panel + k * WIDTH);
+        tile[r].add(*a.from(first + r, k).data, panel + k * WIDTH);
     for (int r = 0; r < R; r++) tile[r].end(c, first + r);
   }
   if constexpr (R > 1) dense<V, 1>(a, first, rows, depth, panel, c);
@@ -135,12 +135,20 @@ void dense_panel(Matrix a, long rows, long depth, const float* panel, Target c) 
   }
 }
 
+// A glance at one row and one column: behind a tanh, marking and packing A would be wasted.
+bool looks_full(Matrix a, long rows, long depth) {
+  for (long k = 0; k < depth; k++)
+    if (*a.from(0, k).data == 0 || *a.from(k % rows, 0).data == 0) return false;
+  return true;
+}
+
 void multiply_block(Matrix a, Matrix b, long rows, long depth, Target c, Scratch& scratch) {
-  if (a.column_stride != 1) {
+  bool is_full = looks_full(a, rows, depth);
+  if (a.column_stride != 1 && !(is_full && a.column_stride <= DEPTH)) {
     pack(a, rows, depth, scratch.block, DEPTH);
     a = {scratch.block, DEPTH, 1};
   }
-  bool skips = c.columns >= MIN_SPARSE_COLUMNS &&
+  bool skips = !is_full && c.columns >= MIN_SPARSE_COLUMNS &&
                mark_non_zeros(a, rows, depth, scratch.non_zeros) < MAX_DENSITY * rows * depth;
   long width = LANES * pieces(pieces(c.columns, LANES), pieces(c.columns, WIDTH));  // even panels
   for (long j = 0; j < c.columns; j += width) {

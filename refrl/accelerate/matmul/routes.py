@@ -1,4 +1,4 @@
-"""Sends a graph's matrix products and convolutions to the fastest code that suits them."""
+"""Sends a graph's products, convolutions and large tanhs to the fastest code that suits them."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,10 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from refrl.accelerate.matmul.product import product
+from refrl.accelerate.matmul.tanh import rational_tanh
 
 aten = torch.ops.aten
 # Multiply-adds above which a product gains more than its conversions cost.
 ONEDNN_MIN_SIZE, BF16_MIN_SIZE, REARRANGED_MIN_SIZE = 1e6, 4e6, 7e5
+RATIONAL_MIN_SIZE = 1 << 15  # numbers in one tanh
 
 
 class Products(NamedTuple):
@@ -33,6 +35,10 @@ class Products(NamedTuple):
     def replacement(self, operation: Any, args: Any) -> Callable[..., Any] | None:
         if operation in (aten.convolution.default, aten.convolution_backward.default):
             return partial(_in_bf16, operation) if self.bf16 else None
+        if operation is aten.tanh.default and self.rearrange:
+            x = args[0]
+            pays = x.is_cpu and x.dtype == torch.float32 and x.numel() >= RATIONAL_MIN_SIZE
+            return rational_tanh if pays else None
         if operation not in PRODUCTS:
             return None
         a, b = args[-2:]

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refrl.base.errors import Diverged, InputError, RunError
+from refrl.base.errors import InputError, RunError
 from refrl.base.transfer import Fields, send
 from refrl.envs.batched.build import build_batched
-from refrl.envs.batched.reading import SUCCESS, choose, is_finite
+from refrl.envs.batched.reading import SUCCESS, choose
 from refrl.envs.decoder import Decoder
 from refrl.envs.episodes import EPISODE_TOTALS, INFO
 from refrl.envs.interface import Settings
@@ -48,13 +48,12 @@ class Copies:
         frame = self.simulator.reset(seed)
         device = self.device = self.reader.device
         self.user, self.decoder = user, Decoder(self.spaces.actions, device)
-        self._nobody = self._ended = torch.zeros(self.count, dtype=torch.bool, device=device)
-        self.state = self._begin(frame, ~self._nobody) | {"is_init": ~self._nobody[:, None]}
+        self._ended = torch.zeros(self.count, dtype=torch.bool, device=device)
+        self.state = self._begin(frame, ~self._ended) | {"is_init": ~self._ended[:, None]}
         self.have_ended = np.zeros(self.count, bool)  # the collector keeps this up
         dtype = torch.float32 if device.type == "mps" else torch.float64
-        self.totals = torch.zeros(
-            self.count, INFO + len(self.reader.info.keys), dtype=dtype, device=device
-        )
+        shape = INFO + len(self.reader.info.keys), self.count
+        self.totals = torch.zeros(shape, dtype=dtype, device=device).T
         self._columns = self.totals.unbind(1)
 
     def _begin(self, frame: Fields, needed: Tensor) -> Fields:
@@ -97,7 +96,7 @@ class Copies:
     def _checked(self, action: Tensor) -> Tensor:
         """A GPU's fault is raised later, so until then a harmless action stands in."""
         if self.spaces.actions.is_continuous:
-            self.faults.require(is_finite(action), Diverged, "the policy's action is not finite")
+            self.faults.require_finite(action, "the policy's action is not finite")
             return action if action.is_cpu else action.nan_to_num()
         if not self._counts:
             return action
@@ -142,8 +141,8 @@ class Copies:
             has_success.masked_fill_(~flag.isnan(), 1)
         for total, key in zip(sums, self.reader.info.keys, strict=True):
             total += outcome["info", key]
-        totals = self.totals.masked_fill(~done[:, None], 0)
-        self.totals.masked_fill_(cleared[:, None], 0)
+        totals = self.totals * done.to(self.totals.dtype)[:, None]
+        self.totals.mul_((~cleared).to(self.totals.dtype)[:, None])
         return totals
 
     def call(self, method: str, calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:

@@ -1,8 +1,11 @@
 """Checks that do not make the host wait for a GPU."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from refrl.base.errors import Diverged
 from refrl.base.transfer import Fields, fetch, mirror
 
 
@@ -19,6 +22,11 @@ class Faults:
             self._good[kind, message] = good if earlier is None else good & earlier
         elif not good:
             raise kind(message)
+
+    def require_finite(self, values: Tensor, message: str) -> None:
+        total = values.sum(dtype=torch.float32)  # at a fraction of the cost of `isfinite`
+        if not (total.is_cpu and math.isfinite(total.item())):
+            self.require(total.isfinite(), Diverged, message)
 
     def settle(self, needed_on_host: Fields) -> None:
         """One copy brings the verdicts, and those fields for any later `fetch`."""

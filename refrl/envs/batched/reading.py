@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from refrl.base.errors import Diverged, InputError, nearest
+from refrl.base.errors import InputError, nearest
 from refrl.base.transfer import Fields
 from refrl.envs.batched.faults import Faults
 from refrl.envs.fitting import reshaped
@@ -27,11 +27,6 @@ SUCCESS = "success"  # among a step's signals: NaN for a copy that shows no flag
 def choose(flags: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """Row by row."""
     return torch.where(flags.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
-
-
-def is_finite(values: Tensor) -> Tensor:
-    """One sum costs a fraction of `isfinite().all()`."""
-    return values.sum(dtype=torch.float32).abs() < math.inf
 
 
 class Reader:
@@ -93,7 +88,7 @@ class Reader:
             fields[key] = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
             if array.dtype != np.uint8:
                 message = "the simulator's observation is not finite"
-                self.faults.require(is_finite(fields[key]), Diverged, message)
+                self.faults.require_finite(fields[key], message)
         if self._task.mask:
             fields[MASK] = self._mask(observation, info, ask)
         return fields
@@ -172,7 +167,7 @@ class Reader:
         terminated, truncated = (self.tensor(f, (), "an end flag") for f in (terminated, truncated))
         if reward.dtype == torch.bool and terminated.is_floating_point():
             raise InputError("env.name: step() must return the reward before the two end flags.")
-        self.faults.require(is_finite(reward), Diverged, "the simulator's reward is not finite")
+        self.faults.require_finite(reward, "the simulator's reward is not finite")
         return {"reward": reward, "terminated": terminated.bool(), "truncated": truncated.bool()}
 
     def signals(self, info: Any) -> Fields:
@@ -181,13 +176,19 @@ class Reader:
             self.info.check({key for key in info if not str(key).startswith("_")}, False)
         fields: Fields = {}
         for key in self.info.keys:
-            value = info[key] if key in info else torch.zeros(self.count, device=self.device)
-            value = fields["info", key] = self.tensor(value, (), f"info[{key!r}]").float()
-            self.faults.require(is_finite(value), Diverged, f"info[{key!r}] is not finite")
+            fields["info", key] = value = self._number(info, key, 0)
+            self.faults.require_finite(value, f"info[{key!r}] is not finite")
         for key in (key for key in ("success", "is_success") if key in info):
-            value = info[key]
-            value = value.astype(float) if isinstance(value, np.ndarray) else value  # of objects
-            fields[SUCCESS] = self.tensor(value, (), "the success flag").float()
-            if f"_{key}" in info:
-                fields[SUCCESS].masked_fill_(~self.tensor(info[f"_{key}"], (), key), math.nan)
+            fields[SUCCESS] = self._number(info, key, math.nan)
         return fields
+
+    def _number(self, info: Any, key: str, absent: float) -> Tensor:
+        if key not in info:
+            return torch.full([self.count], float(absent), device=self.device)
+        value, what = info[key], f"info[{key!r}]"
+        if isinstance(value, np.ndarray) and value.dtype == object:  # as Gymnasium keeps np.bool_
+            value = np.where(value == None, absent, value).tolist()  # noqa: E711
+        value = self.tensor(value, (), what).float()
+        if f"_{key}" in info:
+            value.masked_fill_(~self.tensor(info[f"_{key}"], (), what), absent)
+        return value

@@ -6,6 +6,7 @@ from torch import Tensor
 from refrl.base.transfer import Fields
 from refrl.envs.batched.copies import Copies
 from refrl.envs.episodes import EPISODE_TOTALS, LENGTH
+from refrl.utils.batches import rows_of
 
 
 class Rollout:
@@ -48,12 +49,13 @@ class LaggingRollout(Rollout):
         self._copies, self._lead, self._steps = copies, lead, 0
         self._envs = torch.arange(copies.count, device=copies.device)[:, None]
         # For each copy, a ring of the rows that hold its transitions.
-        self._places = self._envs.new_zeros(copies.count, self._capacity)
+        self._wrap = (1 << self._capacity.bit_length()) - 1
+        self._places = self._envs.new_zeros(self._wrap + 1, copies.count)
         self._head, self._tail = torch.zeros_like(self._envs), torch.zeros_like(self._envs)
         self._skipped = self._head > 0
 
     def add(self, fields: Fields) -> None:
-        self._places.scatter_(1, self._tail % self._capacity, self._written % self._capacity)
+        self._places.scatter_(0, (self._tail & self._wrap).T, self._written % self._capacity)
         self._tail += self._copies.real[:, None]
         self._steps += 1
         super().add(fields)
@@ -62,9 +64,9 @@ class LaggingRollout(Rollout):
         return self._steps >= length and bool((self._tail - self._head).min() >= length)
 
     def _read(self, keys: list[object], offsets: Tensor) -> Fields:
-        places = self._places.gather(1, (self._head + offsets) % self._capacity)
+        places = self._places.T.gather(1, (self._head + offsets) & self._wrap)
         rows = (places * len(places) + self._envs).flatten()
-        taken = {key: self._ring[key].flatten(0, 1).index_select(0, rows) for key in keys}
+        taken = {key: rows_of(self._ring[key].flatten(0, 1), rows) for key in keys}
         return {key: value.unflatten(0, places.shape) for key, value in taken.items()}
 
     def take(self, length: int) -> Fields:
@@ -80,7 +82,7 @@ class LaggingRollout(Rollout):
             if surplus := self._steps - length:
                 left_out = self._read([EPISODE_TOTALS], offsets[:surplus])[EPISODE_TOTALS]
                 _report(fields[EPISODE_TOTALS], left_out * (offsets[:surplus] < ahead)[..., None])
-            self._head, self._written = self._tail.clone(), 0
+            self._head, self._written = self._tail.zero_().clone(), 0
         self._steps = 0
         return fields
 
