@@ -16,7 +16,7 @@ from stacks import build_wheel, copy_tests, output_of, requirements, uv
 RESOLUTIONS = {"lowest": "lowest-direct", "newest": "highest"}
 # Not Ray: Hydra's launcher for it holds cloudpickle below 3.
 EXTRAS = "mujoco,atari,dmcontrol,datasets,video,tensorboard,report,onnx,optuna,joblib,slurm"
-TEST_TOOLS = ("pytest", "hypothesis")
+TEST_TOOLS = ("pytest", "hypothesis", "nbclient", "ipykernel")
 STEPS = {
     "eager": ["tests/test_smoke.py"],
     "compiled": ["tests/test_smoke.py", "--compile=true"],

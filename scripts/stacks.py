@@ -36,5 +36,6 @@ def requirements(*extras: str) -> list[str]:
 def copy_tests(folder: Path) -> None:
     """In the checkout, `import refrl` would find the source and not what is installed."""
     shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(ROOT / "docs", folder / "docs")  # whose examples are tested
+    for name in ("docs", "examples"):  # which are tested too
+        shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "pyproject.toml", folder)

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from refrl.accelerate.matmul.product import product
-from refrl.accelerate.matmul.tanh import rational_tanh
+from refrl.accelerate.matmul.tanh import rational_tanh, tanh_backward
 
 aten = torch.ops.aten
 # Multiply-adds above which a product gains more than its conversions cost.
@@ -35,10 +35,10 @@ class Products(NamedTuple):
     def replacement(self, operation: Any, args: Any) -> Callable[..., Any] | None:
         if operation in (aten.convolution.default, aten.convolution_backward.default):
             return partial(_in_bf16, operation) if self.bf16 else None
-        if operation is aten.tanh.default and self.rearrange:
+        if operation in TANHS and self.rearrange:
             x = args[0]
             pays = x.is_cpu and x.dtype == torch.float32 and x.numel() >= RATIONAL_MIN_SIZE
-            return rational_tanh if pays else None
+            return TANHS[operation] if pays else None
         if operation not in PRODUCTS:
             return None
         a, b = args[-2:]
@@ -61,6 +61,10 @@ class Products(NamedTuple):
         return None
 
 
+TANHS: dict[Any, Callable[..., Tensor]] = {
+    aten.tanh.default: rational_tanh,
+    aten.tanh_backward.default: tanh_backward,
+}
 PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
 
 

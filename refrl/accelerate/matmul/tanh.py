@@ -16,4 +16,13 @@ def rational_tanh(x: Tensor) -> Tensor:
     p, q = (
         reduce(lambda sum, c: sum * square + c, cs[2:], cs[0] * square + cs[1]) for cs in (P, Q)
     )
-    return (x * p / q).clamp(-1, 1)
+    return _stored((x * p / q).clamp(-1, 1))
+
+
+def tanh_backward(gradient: Tensor, result: Tensor) -> Tensor:
+    return _stored(gradient * (1 - result * result))
+
+
+def _stored(x: Tensor) -> Tensor:
+    """Or Inductor would compute it again in each loop that reads it."""
+    return x.as_strided(x.shape, x.stride())
