@@ -30,6 +30,7 @@ SOURCES = {
     "sony/nnabla-rl": "nnabla-rl",
     "vwxyzjn/cleanrl docs/benchmark": "CleanRL",
     "vwxyzjn/cleanrl docs/rl-algorithms/dqn": "CleanRL",
+    "vwxyzjn/cleanrl docs/rl-algorithms/pqn": "CleanRL",
 }
 GENERATED = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end -->)", re.DOTALL)
 Finished = list[tuple[Row, list[SavedRun]]]

@@ -5,6 +5,12 @@
   steps: 500_000
   seeds: 5
   steps_per_second: 4000
+- script: pqn
+  tasks: [CartPole-v1]
+  overrides: env.name={task} eval.interval=50000
+  steps: 500_000
+  seeds: 5
+  steps_per_second: 6000
 - script: ppo
   tasks: [halfcheetah, hopper, walker2d]
   # At the default interval, evaluation would take as many frames as training.

@@ -18,7 +18,7 @@ from tests.harness import SCRIPTS, accelerated_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 # PPO is compiled from end to end in devices/test_on_device.py.
-COMPILED = ["a2c", "cql", "discrete_sac", "recurrent_ppo", "redq"]
+COMPILED = ["a2c", "cql", "discrete_sac", "pqn", "recurrent_ppo", "redq"]
 IMAGES = ["env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
 
 
@@ -52,7 +52,8 @@ def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
 
 def rest(x, starts):
     """What only the scripts that are not compiled here do."""
-    return x.amax(-1), x > 0, (x * ~starts).clamp(-1, 1) + torch.randn_like(x)
+    wide = (x[:, :1] * torch.linspace(-9, 9, 4096)).tanh()  # large enough for the rational form
+    return x.amax(-1), x > 0, (x * ~starts).clamp(-1, 1) + torch.randn_like(x), wide
 
 
 def edits(train):

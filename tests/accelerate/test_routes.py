@@ -67,3 +67,14 @@ def test_bf16_products_round_their_operands_and_their_result(emulates, monkeypat
     expected = (a.bfloat16().double() @ b.bfloat16().double()).bfloat16().float()
     with routes.EagerBf16():
         assert ((a @ b) == expected).float().mean() > 0.999
+
+
+def test_the_rational_tanh_is_exact_to_a_few_bits_and_stays_within_one():
+    sizes = torch.cat([torch.linspace(0, 12, 200_000), torch.logspace(-30, 38, 1000)])
+    x = torch.cat([sizes, -sizes, torch.tensor([torch.inf, torch.nan])])
+    ours = Products().replacement(torch.ops.aten.tanh.default, [x])(x)
+    torch.testing.assert_close(ours.double(), x.double().tanh(), rtol=4e-7, atol=0, equal_nan=True)
+    assert ours[:-1].abs().max() == 1
+    backward = torch.ops.aten.tanh_backward.default
+    routed = Products().replacement(backward, [x, ours])
+    torch.testing.assert_close(routed(sizes, sizes.sin()), backward(sizes, sizes.sin()))

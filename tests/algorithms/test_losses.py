@@ -345,6 +345,35 @@ def test_dqn(double, dueling, huber):
         assert_close(network.values(x).mean(-1, keepdim=True), network.value_head(network.trunk(x)))
 
 
+def test_pqn_regresses_on_the_lambda_return_of_the_best_legal_values():
+    agent, batch = make("pqn", "PQN", CHOICE, "loss.lmbda=0.6")
+    batch["observation"][1:] = torch.where(
+        batch["next", "done"][:-1], batch["observation"][1:], batch["next", "observation"][:-1]
+    )
+    batch["action_mask"] = batch["next", "action_mask"] = torch.tensor([[True, False, True]] * ROWS)
+    with torch.no_grad():
+        batch.update(agent.explore(batch["observation"], batch["action_mask"]))
+        best = agent.network.values(batch["next", "observation"])[:, [0, 2]].amax(1)
+    reward, targets = batch["next", "reward"][:, 0], torch.zeros(ROWS)
+    for t in reversed(range(ROWS)):  # row 1 is terminal, and row 3 is cut
+        following = best[t] if t in (3, ROWS - 1) else 0.4 * best[t] + 0.6 * targets[t + 1]
+        targets[t] = reward[t] + GAMMA * following * (t != 1)
+    rollout = agent.with_targets(batch[None])[0]
+    assert_close(rollout["target"][:, 0], targets)
+    q = agent.network.values(batch["observation"])[range(ROWS), batch["action"]]
+    assert_close(agent.update(rollout)["loss/critic"], (q - targets).square().mean() / 2)
+
+
+def test_pqns_radam_is_torchs():
+    torch.manual_seed(0)
+    networks = [ours := nn.Linear(3, 2), theirs := copy.deepcopy(ours)]
+    radam = SCRIPTS["pqn"].module.RAdam(ours, 0.01), torch.optim.RAdam(theirs.parameters(), 0.01)
+    for x in torch.randn(40, 8, 3):
+        for network, optimizer in zip(networks, radam, strict=True):
+            refrl.descend(optimizer, (network(x) - 1).square().mean())
+        assert_close(ours.weight, theirs.weight)
+
+
 @pytest.mark.parametrize("preset", ["null", "original"])
 def test_ddpg(preset):
     agent, batch = make("ddpg", "DDPG", BOX, f"preset={preset}")

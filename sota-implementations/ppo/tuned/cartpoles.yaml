@@ -1,0 +1,12 @@
+# @package _global_
+# 256 copies x 32 steps, and 4 passes of 8 minibatches.
+device: cpu # a GPU gains nothing on networks of this size
+collector:
+  total_frames: 245_760
+  frames_per_batch: 8192
+optim:
+  lr: 2.0e-3
+  epochs: 4
+  batch_size: 1024
+eval:
+  interval: 81_920
