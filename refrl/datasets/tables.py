@@ -118,7 +118,7 @@ class Table:
         self, names: Collection[str], ids: Collection[str], flags: Collection[str]
     ) -> dict[str, np.ndarray]:
         """Those columns as float32. The `ids` may be text, and become a number for each value."""
-        # Each grows in place. Pieces that were joined would stay in the heap, and double the memory.
+        # Each grows in place. Joined pieces would stay in the heap, and double the memory.
         parts = {name: bytearray() for name in names}
         kinds: dict[str, np.dtype] = {}
         codes: dict[Any, int] = {}

@@ -96,7 +96,7 @@ class Env:
             copies = Copies(self.settings, self.num_envs, render)
             if copies.count != self.num_envs:
                 raise InputError(
-                    f"{self.name} was given num_envs={self.num_envs}, but has {copies.count} copies."
+                    f"{self.name} got num_envs={self.num_envs}, but has {copies.count} copies."
                 )
             return copies
         if spec and spec.vector_entry_point and self.num_envs >= MANY:

@@ -186,17 +186,14 @@ def lines_run(function):
     """Of refrl's Python."""
     count = 0
 
-    def trace(frame, event, _):
+    def trace(frame, *_):
         nonlocal count
-        count += 1
-        return trace if frame.f_globals["__name__"].startswith("refrl.") else None
+        is_ours = frame.f_globals.get("__name__", "").startswith("refrl.")
+        count += is_ours
+        return trace if is_ours else None
 
     before = sys.gettrace()
-    sys.settrace(
-        lambda frame, *rest: (
-            frame.f_globals.get("__name__", "").startswith("refrl.") and trace or None
-        )
-    )
+    sys.settrace(trace)
     try:
         function()
     finally:

@@ -104,12 +104,10 @@ class Reader:
             return value
         if name not in self._codes:
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            columns = np.repeat(np.arange(len(counts)), counts)
-            codes = (
-                np.arange(len(columns))
-                + (np.ravel(space.start) + counts - counts.cumsum())[columns]
-            )
-            self._codes[name] = value.new_tensor(columns).long(), value.new_tensor(codes)
+            owners = np.repeat(np.arange(len(counts)), counts)
+            shifts = np.ravel(space.start) + counts - counts.cumsum()
+            meanings = np.arange(len(owners)) + shifts[owners]
+            self._codes[name] = value.new_tensor(owners).long(), value.new_tensor(meanings)
         columns, codes = self._codes[name]
         one_hot = value.index_select(1, columns) == codes
         message = f"env.name: the observation{name} came with a value outside its discrete space."
@@ -171,7 +169,7 @@ class Reader:
         return {"reward": reward, "terminated": terminated.bool(), "truncated": truncated.bool()}
 
     def signals(self, info: Any) -> Fields:
-        """The success flag, and env.info_keys. Gymnasium's `_key` marks the copies that gave one."""
+        """The success flag, and env.info_keys. Gymnasium's `_key` marks who gave one."""
         if self.info.checks:
             self.info.check({key for key in info if not str(key).startswith("_")}, False)
         fields: Fields = {}

@@ -4,9 +4,13 @@ device: cpu # a GPU gains nothing on networks of this size
 collector:
   total_frames: 245_760
   frames_per_batch: 8192
+network:
+  normalize_observations: false
 optim:
-  lr: 2.0e-3
+  lr: 3.0e-3
   epochs: 4
   batch_size: 1024
+loss:
+  clip_value: false
 eval:
   interval: 81_920
