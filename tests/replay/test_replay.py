@@ -292,3 +292,18 @@ def test_densify_says_so_if_an_episode_never_ends(train, capsys):
     sizes = ["replay_buffer.size=100", "collector.frames_per_batch=1", "collector.total_frames=999"]
     train("sac", *SCRIPTS["sac"].on("Noise", length=0), "reward.densify=true", *sizes, status=1)
     assert "env.max_episode_steps" in capsys.readouterr().err
+
+
+def test_first_stacks_in_the_form_of_format_1_are_read():
+    cfg, env, batches = build("image", [1, 2, 5], env__frame_stack=3)
+    replay, reader = (refrl.make_replay_buffer(env, cfg) for _ in range(2))
+    for batch in batches:
+        replay.extend(batch)
+    state = replay.storage.state_dict()
+    frames = state["frames"]["observation"]
+    starts = np.flatnonzero(frames["previous"] < 0).tolist()
+    assert len(starts) == len(frames["firsts"]) > 3
+    firsts = dict(zip(starts, frames["firsts"].split(1), strict=True))
+    state["frames"] = frames | {"previous": frames["previous"].clip(min=-1), "firsts": firsts}
+    reader.storage.load_state_dict(state)
+    assert (reader.storage[:] == replay.storage[:]).all()

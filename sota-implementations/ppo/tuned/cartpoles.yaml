@@ -1,8 +1,8 @@
 # @package _global_
-# 256 copies x 32 steps, and 4 passes of 8 minibatches.
+# 128 copies x 64 steps, and 4 passes of 8 minibatches.
 device: cpu # a GPU gains nothing on networks of this size
 collector:
-  total_frames: 245_760
+  total_frames: 163_840
   frames_per_batch: 8192
 network:
   normalize_observations: false
