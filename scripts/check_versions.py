@@ -47,8 +47,8 @@ def check(stack: str, args: argparse.Namespace, wheel: Path, folder: Path) -> di
     after = installed(python)
     passed = {"replaces nothing": all(after.get(name) == was for name, was in before.items())}
     copy_tests(folder)
-    for step, arguments in STEPS.items():
-        command = [str(python), "-m", "pytest", "--quiet", "--tb=short", *arguments]
+    for step in args.steps:
+        command = [str(python), "-m", "pytest", "--quiet", "--tb=short", *STEPS[step]]
         passed[step] = subprocess.run(command, cwd=folder).returncode == 0
     return {f"{stack}, torch {before['torch']}: {step}": ok for step, ok in passed.items()}
 
@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--stack", choices=RESOLUTIONS, help="default: both")
     parser.add_argument("--python", default=sys.executable, help="the interpreter to build on")
     parser.add_argument("--pin", nargs="+", default=[], help="such as torch==2.11.0")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS, help="default: all")
     args = parser.parse_args()
     passed: dict[str, bool] = {}
     for stack in [args.stack] if args.stack else RESOLUTIONS:

@@ -196,3 +196,13 @@ def test_parts_and_masks_train_as_in_eager_code(name, task, gpu, train, uncompil
     script, mask = SCRIPTS[name], ["env.action_mask=legal", "env.kwargs.actions=discrete"]
     options = [*script.on(task), "device=cuda", "eval.episodes=1", *mask * (task == "Masked")]
     assert_close_runs(*(train(script, *options, f"compile={on}") for on in ("true", "false")))
+
+
+@pytest.mark.parametrize(
+    "name, place", [("recurrent_ppo", "cuda"), ("dqn", "cuda"), ("ppo", "cpu")]
+)
+def test_a_batched_simulator_trains_as_in_eager_code(name, place, gpu, train):
+    task = ["env.name=tests.batched_tasks:TensorClocks", f"env.kwargs.device={place}"]
+    task += ["env.batched=true", "env.num_envs=4", "env.action_mask=legal", "device=cuda"]
+    options = [*task, "eval.episodes=3", "eval.interval=48"]
+    assert_close_runs(*(train(name, *options, f"compile={on}") for on in ("true", "false")))

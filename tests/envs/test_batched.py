@@ -21,6 +21,7 @@ from tests.batched_tasks import MODES
 from tests.harness import SCRIPTS, compose, each_script
 from tests.stand_in import StandIn
 
+pytestmark = [pytest.mark.slow, pytest.mark.extras]
 ALL = ("structured", "float_images", "action_mask")
 
 
@@ -162,7 +163,6 @@ def test_gymnasiums_own_cartpoles_obey_the_single_ones_physics():
         assert np.allclose(observation, after, atol=1e-5) and terminated == ended
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("cut, best", [("truncated", 1), ("terminated", 2)])
 def test_the_best_policy_depends_on_bootstrapping_through_the_time_limit(mode, cut, best, train):
@@ -250,18 +250,6 @@ def test_a_torchrl_simulator_that_resets_all_copies_at_once_is_asked_before_each
         steps = torch.cat(collected(cfg), 1)
     assert_true_clocks(steps, together=True)
     assert steps["next", "done"].sum() == 3 * 20
-
-
-@pytest.mark.parametrize("place", ["cpu", "cuda"])
-@pytest.mark.parametrize("name", ["recurrent_ppo", "dqn"])
-def test_a_run_on_the_gpu_is_captured_and_equals_eager(name, place, train):
-    task = [*CLOCKS["SameStep"], f"env.kwargs.device={place}", "env.action_mask=legal"]
-    task += ["env.num_envs=4", "device=cuda", "eval.episodes=3", "eval.interval=48"]
-    with StandIn() as gpu:
-        captured, eager = (train(name, *task, f"compile={on}") for on in ("true", "false"))
-    assert captured.summary["compiled"] and gpu.counts["replays"] > 24
-    torch.testing.assert_close(captured.weights, eager.weights)
-    assert captured.column("eval/return") == eager.column("eval/return")
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])
