@@ -115,18 +115,19 @@ SPOILS = {
     "swapped": lambda o, r, a, *rest: (o, a, r, *rest),
     "infinite": lambda o, *rest: (o / 0, *rest),
     "no_final": lambda *result: (*result[:4], {"legal": result[4]["legal"]}),
-    "final": lambda *result: (*result[:4], result[4] | {"final_obs": result[0]}),
+    "alias": lambda *result: (*result[:4], result[4] | {"final_obs": result[0]}),
+    "stuck": lambda o, r, a, b, info: (o, r, r == r, b, info),
     "no_action": lambda *result: (*result[:4], result[4] | {"legal": result[4]["legal"] < 0}),
 }
 
 
 class TorchRLClocks(Clocks, EnvBase):
-    """With `together`, all copies end at once, and `_reset` ignores its mask."""
+    """With `together`, all copies end at once. Unless it `heeds` its mask, `_reset` resets all."""
 
-    def __init__(self, num_envs, device="cpu", together=False):
+    def __init__(self, num_envs, device="cpu", together=False, heeds=True):
         super().__init__(batch_size=[num_envs])
         self.wind(num_envs, device)
-        self.together, self.index = together, self.index * (not together)
+        self.heeds, self.index = heeds, self.index * (not together)
         observation = data.Unbounded((num_envs, 2))
         self.observation_spec = data.Composite(observation=observation, shape=[num_envs])
         self.action_spec = data.OneHot(3, (num_envs, 3), device=None)
@@ -137,7 +138,7 @@ class TorchRLClocks(Clocks, EnvBase):
     FLAGS = "terminated", "truncated", "done"
 
     def _reset(self, tensordict):
-        partial = tensordict is not None and not self.together
+        partial = tensordict is not None and self.heeds
         self.rewind(tensordict["_reset"][:, 0] if partial else self.time >= 0)
         flags = dict.fromkeys(self.FLAGS, self.time[:, None] < 0)
         return TensorDict({"observation": self.observe(), **flags}, self.batch_size)
@@ -149,3 +150,24 @@ class TorchRLClocks(Clocks, EnvBase):
 
     def _set_seed(self, seed):
         pass
+
+
+class Pool(TensorClocks):
+    """Like envpool: copy i has the constructor's seed plus i. That is its reward."""
+
+    all_env_ids = ()
+
+    def __init__(self, num_envs, seed):
+        super().__init__(num_envs, "NextStep")
+        self.seeds = seed % 1000 + self.index
+
+    def tick(self, action):
+        return self.observe(), self.seeds, self.index >= 0, self.index < 0
+
+    def step(self, action):
+        observation, reward, terminated, *rest = super().step(action)
+        return observation, reward, terminated & (self.steps % 2 == 1), *rest
+
+
+def unlimited(num_envs, max_episode_steps):
+    return TensorClocks(num_envs)

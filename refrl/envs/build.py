@@ -92,7 +92,7 @@ def find_factory(name: str) -> Callable[..., Any] | None:
 def _is_batched(settings: Settings) -> InputError:
     remedy = "Set env.batched=true, and the number of copies with env.num_envs."
     if settings.get("batched"):
-        remedy = "This needs one copy alone: name the task's single form."
+        remedy = "This needs one copy alone, so use the task's single form."
     return InputError(f"env.name={settings['name']} is a batched simulator. {remedy}")
 
 

@@ -11,6 +11,7 @@ from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, Tens
 
 from refrl.base.catalog import task_presets
 from refrl.base.errors import InputError, say
+from refrl.base.seeds import derive_seed
 from refrl.envs.atari import AtariGames
 from refrl.envs.batched.copies import Copies
 from refrl.envs.build import build_single, plain, spaces_of
@@ -29,7 +30,7 @@ def probe_spaces(settings: DictConfig) -> Spaces:
     """The spaces of a task, from a simulator that is closed again."""
     values = plain(settings)
     if values.get("batched"):
-        with closing(Copies(values, 1)) as copies:
+        with closing(Copies(values, 1, 0)) as copies:
             return copies.spaces
     with closing(build_single(values)) as env:
         return spaces_of(env, values)
@@ -93,7 +94,7 @@ class Env:
         if self.settings.get("batched"):
             if spec and not spec.vector_entry_point:
                 say(f"{self.name} has no batched form, so Gymnasium steps its copies one by one.")
-            copies = Copies(self.settings, self.num_envs, render)
+            copies = Copies(self.settings, self.num_envs, derive_seed(seed, "env"), render)
             if copies.count != self.num_envs:
                 raise InputError(
                     f"{self.name} got num_envs={self.num_envs}, but has {copies.count} copies."

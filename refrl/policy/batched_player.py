@@ -9,7 +9,7 @@ from torch import Tensor
 
 from refrl.base.errors import say
 from refrl.base.global_rng import forked_randomness, seed_globals
-from refrl.base.seeds import make_generator
+from refrl.base.seeds import derive_seed, make_generator
 from refrl.envs.batched.acting import Actor, moved
 from refrl.envs.batched.copies import Copies
 from refrl.envs.batched.reading import choose
@@ -36,13 +36,18 @@ class BatchedPlayer:
 
     @classmethod
     def of_its_own(
-        cls, settings: Settings, cap: int | None, render: bool, episodes: int
+        cls, settings: Settings, cap: int | None, render: bool, episodes: int, seed: int
     ) -> "BatchedPlayer":
         """One that is built only once has training's size, so that its scores can be repeated."""
         count = settings["num_envs"]
         with forked_randomness():
             count = count if settings["batched"] == "once" else min(count, episodes)
-            return cls(settings, cap, Copies(settings, count, render), shared=False)
+            return cls(
+                settings,
+                cap,
+                Copies(settings, count, derive_seed(seed, "evaluation"), render),
+                shared=False,
+            )
 
     @property
     def would_cut_training(self) -> bool:

@@ -73,10 +73,10 @@ class Evaluation:
         if not task.get("batched"):
             return Player(*options)
         if not isinstance(training, Copies):
-            return BatchedPlayer.of_its_own(*options, settings.episodes)
+            return BatchedPlayer.of_its_own(*options, settings.episodes, self._cfg.seed)
         if task["batched"] != "once":
             try:
-                player = BatchedPlayer.of_its_own(*options, settings.episodes)
+                player = BatchedPlayer.of_its_own(*options, settings.episodes, self._cfg.seed)
                 if [*layers(player.env.env)][-1] is not [*layers(training.simulator.env)][-1]:
                     return player
                 cause = "it is the first again"

@@ -56,7 +56,7 @@ def open_player(
     if episodes is not None:
         cfg.eval.episodes = episodes or cfg.eval.episodes or 10
     if cfg.env.get("batched") and episodes is not None:
-        player = BatchedPlayer.of_its_own(*options, cfg.eval.episodes)
+        player = BatchedPlayer.of_its_own(*options, cfg.eval.episodes, seed)
     else:
         player = Player(*options)
     saved = saved_inputs(description) | {"output": description["output"]}

@@ -245,7 +245,7 @@ def test_a_simulator_on_the_gpu_keeps_its_data_there_and_no_step_waits(kind):
 
 
 def test_a_torchrl_simulator_that_resets_all_copies_at_once_is_asked_before_each_reset():
-    cfg = configured(*on("TorchRLClocks", together=True, device="cuda"))
+    cfg = configured(*on("TorchRLClocks", together=True, heeds=False, device="cuda"))
     with StandIn():
         steps = torch.cat(collected(cfg), 1)
     assert_true_clocks(steps, together=True)
@@ -279,9 +279,15 @@ def test_many_streams_of_rewards_are_scaled_as_few_are(monkeypatch):
 
 @pytest.mark.parametrize("kind", CLOCKS)
 def test_each_copy_plays_its_share_of_the_episodes_however_short_others_are(kind):
-    player = BatchedPlayer.of_its_own(configured(*CLOCKS[kind], envs=5).env, 5, False, 12)
+    player = BatchedPlayer.of_its_own(configured(*CLOCKS[kind], envs=5).env, 5, False, 12, 0)
     episodes = player.evaluate(lambda observation: torch.ones(5, dtype=torch.int64), 12, seed=0)
     assert [episode.length for episode in episodes] == [2, 3, 4, 5, 5] * 2 + [2, 3]  # 6 is cut
+
+
+def test_a_simulator_that_is_seeded_as_it_is_built_plays_no_episode_twice():
+    player = BatchedPlayer.of_its_own(configured(*on("Pool"), envs=4).env, 5, False, 10, 0)
+    episodes = player.evaluate(lambda observation: torch.ones(4, dtype=torch.int64), 10, seed=7)
+    assert [episode.score for episode in episodes] == list(range(7, 17))
 
 
 @pytest.mark.parametrize("task", ["CartPole-v1", "Acrobot-v1"])
@@ -325,7 +331,11 @@ REFUSED = {
     "one number for each copy": spoiled("rewards"),
     "reward before": spoiled("swapped"),
     "would bootstrap from the next episode": spoiled("no_final"),
-    "so it resets in the same step": spoiled("final", mode="NextStep"),
+    "so it resets in the same step": spoiled("alias", mode="NextStep"),
+    "Copy it first": spoiled("alias"),
+    "that step ended an episode too": spoiled("stuck", mode="NextStep"),
+    "copies whose episodes go on": on("TorchRLClocks", heeds=False),
+    "ignores env.max_episode_steps": [*on("unlimited"), "env.max_episode_steps=3"],
     "allows no action": spoiled("no_action", "env.action_mask=legal"),
     "Did you mean legal": [*on("TensorClocks"), "env.action_mask=leagl"],
     "Did you mean cost": [*on("TensorClocks"), "env.info_keys=[costs]"],

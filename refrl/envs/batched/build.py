@@ -24,7 +24,7 @@ def _takes(factory: Callable[..., Any], name: str) -> bool:
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def build_batched(settings: Settings, count: int, render: bool = False) -> Vector | TorchRLBatch:
+def build_batched(settings: Settings, count: int, seed: int, render: bool) -> Vector | TorchRLBatch:
     name, kwargs = settings["name"], dict(settings["kwargs"] or {}) | {"num_envs": count}
     if settings["library"] not in ("gymnasium", "torchrl") or settings["workers"]:
         raise InputError(
@@ -36,7 +36,7 @@ def build_batched(settings: Settings, count: int, render: bool = False) -> Vecto
         if spec is None or spec.vector_entry_point is None:
             singles = [partial(build_single, settings, render)] * count
             return Vector(SyncVectorEnv(singles, copy=False), settings, None)
-        factory = partial(_make_registered, spec.id)
+        factory = partial(gymnasium.make_vec, spec.id)
     if limit := settings["max_episode_steps"]:
         if not _takes(factory, "max_episode_steps"):
             raise InputError(
@@ -47,14 +47,24 @@ def build_batched(settings: Settings, count: int, render: bool = False) -> Vecto
     if render and _takes(factory, "render_mode"):
         kwargs["render_mode"] = "rgb_array"
 
-    def make(**more: Any) -> Any:
-        with blaming(f"env.batched calls {name} with {kwargs | more}"), without_init_stats():
+    # envpool names no arguments, and is seeded only as it is built.
+    is_named = "seed" in inspect.signature(factory).parameters or name.startswith("envpool:")
+    takes_seed = is_named and "seed" not in kwargs
+
+    def make(seed: int) -> Any:
+        more = {"seed": seed % (1 << 30)} if takes_seed else {}  # room to add a copy's index
+        with (
+            blaming(f"env.batched calls {name} with {kwargs | more}"),
+            without_init_stats(),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", message="(?s).*(out of date|precision lowered)")
             env = factory(**kwargs | more)
         for wrapper in settings["wrappers"] or ():
             env = wrap(env, wrapper)
         return env
 
-    if isinstance(env := make(), EnvBase):
+    if isinstance(env := make(seed), EnvBase):
         return TorchRLBatch(env, settings)
     if not isinstance(env, VectorEnv):
         raise InputError(
@@ -63,12 +73,6 @@ def build_batched(settings: Settings, count: int, render: bool = False) -> Vecto
         )
     if not hasattr(env.unwrapped, "all_env_ids"):
         return Vector(env, settings, None)
-    if not _takes(factory, "seed"):
+    if not is_named:
         raise InputError(f"envpool is seeded as it is built, so {name} must take seed= for it.")
-    return Vector(env, settings, lambda seed: make(seed=seed >> 1))  # it adds to a 32-bit seed
-
-
-def _make_registered(env_id: str, **kwargs: Any) -> VectorEnv:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="(?s).*out of date")
-        return gymnasium.make_vec(env_id, **kwargs)
+    return Vector(env, settings, make)

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import Tensor
 
-from refrl.base.errors import say
+from refrl.base.errors import InputError, say
 from refrl.base.seeds import derive_seed, make_generator
 from refrl.base.transfer import Fields, fetch
 from refrl.envs.batched.acting import Actor, moved
@@ -39,6 +39,7 @@ class BatchedCollector:
         self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
         self._random_frames = cfg.collector.get("init_random_frames", 0)
         self._generator = make_generator(cfg.seed, "random actions")
+        self._limit = env.settings["max_episode_steps"]
         self._small_codes = SmallCodes(env, self._total)
         on_copy = cfg.act_on_cpu is True and self._device.type == "cuda"
         self._copy = CpuCopy(policy) if on_copy else None
@@ -80,6 +81,8 @@ class BatchedCollector:
         copies.faults.settle({key: fields[key] for key in READ_ON_HOST})
         totals = fetch({0: fields[EPISODE_TOTALS]})[0].numpy()
         copies.have_ended |= totals[..., LENGTH].any(1)
+        if self._limit and totals[..., LENGTH].max() > self._limit:
+            raise InputError(f"The simulator ignores env.max_episode_steps={self._limit}.")
         if copies.reader.info.checks and copies.have_ended.all():
             copies.reader.info.check((), ended=True)
         return fields

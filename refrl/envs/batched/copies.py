@@ -20,6 +20,10 @@ NO_ACTION = (
     "env.action_mask allows no action in a copy whose episode goes on. End it there, or keep an "
     "action that is always legal. reset() must give a mask too, and so must every step."
 )
+NO_RESET = (
+    "env.name: the simulator declares that it resets a copy in the step after its episode's end, "
+    "but that step ended an episode too. Correct metadata['autoreset_mode']."
+)
 ILLEGAL = (
     "The policy chose an action that env.action_mask forbids, so it was not taken. It ignores "
     "action_mask, or has diverged."
@@ -33,8 +37,8 @@ class Copies:
     is not `real`.
     """
 
-    def __init__(self, settings: Settings, count: int, render: bool = False) -> None:
-        self.simulator = build_batched(settings, count, render)
+    def __init__(self, settings: Settings, count: int, seed: int, render: bool = False) -> None:
+        self.simulator = build_batched(settings, count, seed, render)
         self.spaces, self.reader = self.simulator.spaces, self.simulator.reader
         self.count, self.lags, self.faults = (
             self.reader.count,
@@ -118,6 +122,7 @@ class Copies:
         starting = cleared = done = terminated | truncated
         if self.lags:
             first, starting, self.real = frame, self._ended, ~self._ended
+            self.faults.require(~(done & starting), InputError, NO_RESET)
             done = self._ended = done & self.real
             cleared = done | starting
         successor = state = self._push(frame, done)

@@ -127,7 +127,7 @@ class Reader:
         image = image.movedim(-1, 1) if array.channels_last else image
         return image.to(dtype).contiguous().view(self.count, *array.frame_shape)
 
-    def _found_mask(self, observation: Any, info: Any, ask: Callable[[str], Any] | None) -> Any:
+    def found_mask(self, observation: Any, info: Any, ask: Callable[[str], Any] | None) -> Any:
         assert self._task.mask
         name = self._task.mask.name
         if isinstance(observation, Mapping) and name in observation:
@@ -135,7 +135,7 @@ class Reader:
         return info[name] if name in info else ask and ask(name)
 
     def require_mask(self, observation: Any, info: Any, ask: Callable[[str], Any] | None) -> None:
-        if self._task.mask and self._found_mask(observation, info, ask) is None:
+        if self._task.mask and self.found_mask(observation, info, ask) is None:
             keys = [*map(str, [*(observation if isinstance(observation, Mapping) else ()), *info])]
             raise InputError(
                 f"env.action_mask={self._task.mask.name} is no key of the observation or of "
@@ -144,7 +144,7 @@ class Reader:
             )
 
     def _mask(self, observation: Any, info: Any, ask: Callable[[str], Any] | None) -> Tensor:
-        mask, found = self._task.mask, self._found_mask(observation, info, ask)
+        mask, found = self._task.mask, self.found_mask(observation, info, ask)
         assert mask
         if found is None:
             return torch.zeros(self.count, mask.size, dtype=torch.bool, device=self.device)

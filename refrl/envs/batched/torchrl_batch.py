@@ -8,15 +8,22 @@ from gymnasium import spaces
 from tensordict import TensorDict
 from torch import Tensor
 from torchrl import data
-from torchrl.envs import EnvBase, TransformedEnv, step_mdp
+from torchrl.envs import AutoResetEnv, EnvBase, TransformedEnv, step_mdp
 
 from refrl.base.errors import InputError
 from refrl.base.transfer import Fields
 from refrl.envs.batched.reading import Reader, choose
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Settings
+from refrl.envs.records import MASK
 from refrl.envs.spaces import make_spaces
 from refrl.envs.torchrl_adapter import fields_of, refuse_statistics, space_of
+
+ADAPTERS = ("torchrl.envs.batched_envs", "torchrl.envs.libs")  # with their own rules for resets
+
+
+def _same(first: Fields, second: Fields) -> bool:
+    return all(first[key].equal(second[key]) for key in first)
 
 
 def _values(value: Any, spec: Any, space: spaces.Space) -> Any:
@@ -44,7 +51,8 @@ class TorchRLBatch:
         observed = self._fields[self._only] if self._only else self._fields
         self.spaces = make_spaces(observed, space_of(self._action_spec), settings)
         self.reader = Reader(self.spaces, env.batch_size[0], settings)
-        self._resets_blindly: bool | None = None
+        self._base = env.base_env if isinstance(env, TransformedEnv) else env
+        self._is_tried = self._resets_blindly = self._resets_all = False
 
     def _observe(self, state: TensorDict) -> Any:
         fields = _values(state, self._spec, self._fields)
@@ -58,33 +66,48 @@ class TorchRLBatch:
         return found() if callable(found) else found
 
     def reset(self, seed: int) -> Fields:
-        if self._resets_blindly is None:
-            state = self.env.reset()
+        if not self._is_tried:
+            state, self._is_tried = self.env.reset(), True
             self.reader.locate(self._observe(state))
             self.reader.require_mask(self._observe(state), dict(state.items()), self._ask)
-            self._resets_blindly = self.reader.device.type != "cpu" and self._heeds_the_mask(state)
+            self._try_the_mask(seed)
         self.env.set_seed(seed)
         self._state = self.env.reset()
         return self._frame(self._state)
 
-    def _heeds_the_mask(self, state: TensorDict) -> bool:
-        """Whether a reset of no copy changes nothing. If so, no step need ask whether any ended.
+    def _try_the_mask(self, seed: int) -> None:
+        """If a reset of no copy changes nothing, no step on a GPU need ask whether any has ended.
 
-        TorchRL allows a `_reset` that resets all copies, if they end together.
+        A `_reset` that resets all copies is right only while they end together.
         """
-        if isinstance(self.env, TransformedEnv):  # whose transforms ask anyway
-            return False
-        action = self.env.full_action_spec[self.env.action_key].zero()
-        if mask := self.spaces.mask:
-            legal = self._frame(state)["action_mask"].int().split(mask.counts.tolist(), 1)
-            action = self._in_its_terms(torch.stack([part.argmax(1) for part in legal], 1))
-        result = self.env.step(state.set(self.env.action_key, action))["next"]
-        before = self._frame(result)
-        after = self._frame(self._masked_reset(torch.zeros_like(result["done"])))
-        return all(before[key].equal(after[key]) for key in before)
+        is_bare = self._base is self.env
+        if isinstance(self.env, AutoResetEnv) or type(self._base).__module__.startswith(ADAPTERS):
+            return
+        undisturbed = self._trial(seed, disturb=False)
+        if _same(undisturbed, self._trial(seed, disturb=True)):
+            self._resets_blindly = is_bare and self.reader.device.type != "cpu"
+        else:  # unless it differs anyway
+            self._resets_all = _same(undisturbed, self._trial(seed, disturb=False))
+
+    def _trial(self, seed: int, disturb: bool) -> Fields:
+        """Two steps, perhaps with a reset of no copy between them."""
+        self.env.set_seed(seed)
+        state = self.env.reset()
+        for step in range(2):
+            if step and disturb:
+                self._masked_reset(torch.zeros_like(state["done"]))
+            self.env.set_seed(seed)
+            action = self.env.full_action_spec[self.env.action_key].zero()
+            if mask := self.spaces.mask:
+                legal = self._frame(state)[MASK].int().split(mask.counts.tolist(), 1)
+                action = self._in_its_terms(torch.stack([part.argmax(1) for part in legal], 1))
+            state = step_mdp(
+                self.env.step(state.set(self.env.action_key, action.to(self.reader.device)))
+            )
+        return self._frame(state)
 
     def _masked_reset(self, mask: Tensor) -> TensorDict:
-        return self.env._reset(TensorDict({"_reset": mask}, self.env.batch_size))
+        return self._base._reset(TensorDict({"_reset": mask}, self.env.batch_size))
 
     def _in_its_terms(self, action: Tensor) -> Tensor:
         spec = self._action_spec
@@ -107,6 +130,11 @@ class TorchRLBatch:
                 new = torch.zeros_like(old) if key in self.env.done_keys else first.get(key, old)
                 self._state[key] = choose(ended, new, old)
         elif ended.any():
+            if self._resets_all and not ended.all():
+                raise InputError(
+                    "env.name: its _reset also resets copies whose episodes go on. It must keep "
+                    "to those that tensordict['_reset'] marks."
+                )
             self._state = self.env.maybe_reset(self._state)
         else:
             return frame, outcome, None

@@ -51,15 +51,21 @@ class Vector:
         self.reader = Reader(self.spaces, env.num_envs, settings)
         self.limit = getattr(env.spec, "max_episode_steps", None)
         self._statistics = [Statistics(layer) for layer in layers(env)]
-        self._steps, self._restarted = 0, False
+        self._settings, self._steps, self._restarted = settings, 0, False
 
     def reset(self, seed: int) -> Fields:
-        if self._rebuild:
+        if self._rebuild and self._settings["batched"] != "once":
             self.env.close()
             self.env = self._rebuild(seed)
         observation, info = self._reset(seed=None if self._rebuild else seed)
         self.reader.locate(observation)
         self.reader.require_mask(observation, info, self._ask)
+        is_asked = self.spaces.mask and self.reader.found_mask(observation, info, None) is None
+        if is_asked and self._mode is AutoresetMode.SAME_STEP and not self._steps:
+            say(
+                "Warning: after a reset in the same step, a method cannot give the last mask, so a "
+                "time-out bootstraps over all actions. Put it in info and info['final_info']."
+            )
         return self.reader.frame(observation, info, self._ask)
 
     def _reset(self, **arguments: Any) -> tuple[Any, Any]:
@@ -103,7 +109,8 @@ class Vector:
         if last_info is not None and not isinstance(last_info, Mapping):
             raise InputError("env.name: info['final_info'] must be a dict of arrays, like info.")
         last = reader.frame(self._merged(done, final, observation), last_info or {}, None)
-        if last_info is not None:  # `info` is then the reset's, where an episode has ended
+        if last_info is not None:  # `info` may then be the reset's, where an episode has ended
+            last_info = last_info if self._has_singles else {**info, **last_info}
             ending, unknown = (
                 reader.signals(last_info),
                 torch.full_like(done, math.nan, dtype=torch.float32),
@@ -129,6 +136,10 @@ class Vector:
         shape = tuple(np.shape(observation)[1:])
         merged = self.reader.tensor(observation, shape, "the observation")
         if not isinstance(final, list):
+            if _address(final) == _address(observation):
+                self.reader.faults.require(
+                    ~done, InputError, f"{NO_LAST_OBSERVATION} Copy it first."
+                )
             return choose(done, self.reader.tensor(final, shape, "info['final_obs']"), merged)
         if final:
             rows = (
@@ -184,6 +195,12 @@ class Vector:
 
     def close(self) -> None:
         self.env.close()
+
+
+def _address(array: Any) -> int:
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    return array.data_ptr() if isinstance(array, Tensor) else id(array)
 
 
 def _ends_with_info(result: Any, length: int) -> bool:
