@@ -45,7 +45,10 @@ def check(stack: str, args: argparse.Namespace, wheel: Path, folder: Path) -> di
     print(f"{stack}: {', '.join(f'{name} {version}' for name, version in before.items())}")
     output_of(python, "-m", "pip", "install", f"{wheel}[{EXTRAS}]")
     after = installed(python)
-    passed = {"replaces nothing": all(after.get(name) == was for name, was in before.items())}
+    replaced = [name for name, was in before.items() if after.get(name) != was]
+    for name in replaced:
+        print(f"pip replaced {name} {before[name]} with {after.get(name)}")
+    passed = {"replaces nothing": not replaced}
     copy_tests(folder)
     for step in args.steps:
         command = [str(python), "-m", "pytest", "--quiet", "--tb=short", *STEPS[step]]
