@@ -53,7 +53,7 @@ def check(stack: str, args: argparse.Namespace, wheel: Path, folder: Path) -> di
     for step in args.steps:
         command = [str(python), "-m", "pytest", "--quiet", "--tb=short", *STEPS[step]]
         passed[step] = subprocess.run(command, cwd=folder).returncode == 0
-    return {f"{stack}, torch {before['torch']}: {step}": ok for step, ok in passed.items()}
+    return {f"{stack}, torch {after['torch']}: {step}": ok for step, ok in passed.items()}
 
 
 def main() -> None:
