@@ -65,6 +65,28 @@ def _dqn(title: str, epsilon_start: float) -> Row:
     )
 
 
+def _batched(num_envs: int, rollouts: dict[str, int], targets: dict[str, float]) -> Row:
+    frames = 32 * num_envs
+    return Row(
+        f"PPO, {num_envs:,} CartPoles x 32 steps",
+        "ppo",
+        (
+            "env.name=CartPole-v1",
+            "env.batched=true",
+            f"env.num_envs={num_envs}",
+            f"collector.frames_per_batch={frames}",
+            "optim.epochs=4",
+            "loss.entropy_coeff=0.01",
+        ),
+        period=frames,
+        warm_up=3 * frames,
+        windows={side: count * frames for side, count in rollouts.items()},
+        targets=targets,
+        hidden_sizes=(64, 64),
+        batch_size=frames // 8,
+    )
+
+
 ROWS = {
     "ppo": Row(
         "PPO, HalfCheetah",
@@ -108,24 +130,9 @@ ROWS = {
         targets={"sb3": 4},
         hidden_sizes=(64,),
     ),
-    "batched": Row(
-        "PPO, 1,024 CartPoles x 32 steps",
-        "ppo",
-        (
-            "env.name=CartPole-v1",
-            "env.batched=true",
-            "env.num_envs=1024",
-            "collector.frames_per_batch=32768",
-            "optim.epochs=4",
-            "loss.entropy_coeff=0.01",
-        ),
-        period=32_768,
-        warm_up=3 * 32_768,
-        windows={OURS: 25 * 32_768, "rejax": 20 * 32_768},
-        targets={"rejax": 1.2},
-        hidden_sizes=(64, 64),
-        batch_size=4096,
-    ),
+    "batched": _batched(1024, {OURS: 25, "rejax": 20}, {"rejax": 1.2}),
+    "batched_64": _batched(64, {OURS: 200}, {}),
+    "batched_16k": _batched(16_384, {OURS: 2}, {}),
     "a2c": Row(
         "A2C, HalfCheetah, 1 env x 5 steps",
         "a2c",

@@ -77,4 +77,5 @@ def test_the_rational_tanh_is_exact_to_a_few_bits_and_stays_within_one():
     assert ours[:-1].abs().max() == 1
     backward = torch.ops.aten.tanh_backward.default
     routed = Products().replacement(backward, [x, ours])
-    torch.testing.assert_close(routed(sizes, sizes.sin()), backward(sizes, sizes.sin()))
+    gradient, result = sizes.cos(), sizes.sin()
+    torch.testing.assert_close(routed(gradient, result), backward(gradient, result))

@@ -100,7 +100,7 @@ def test_every_script_trains_its_encoders_and_resumes_exactly(script, train):
         for name, weight in whole.parts["agent"].named_parameters()
         if "convolutions" in name and "target" not in name
     ]
-    assert len(moved) == 8 and all(moved)
+    assert len(moved) == (16 if "GroupNorm" in script.source else 8) and all(moved)
     assert_same_run(train.resume(script, train(script, *options, stop_at=64)), whole)
 
 
