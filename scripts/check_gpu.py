@@ -29,6 +29,7 @@ PYTEST = (
     "-p",
     "no:cacheprovider",
 )
+NCCL = "tests/torchrun/test_torchrun.py::test_cuda_graphs_are_cut_where_gradients_cross"
 CORES = os.cpu_count() or 1
 
 
@@ -78,7 +79,7 @@ def report(name: str, passed: bool, output: str, verdict: str) -> bool:
 def run_tests(folder: Path, device: str, seconds: int) -> list[bool]:
     pytest = (*PYTEST, f"--device={device}")
     found, listing = run(
-        folder, seconds, *pytest, "--collect-only", "tests/devices/test_on_device.py"
+        folder, seconds, *pytest, "--collect-only", "tests/devices/test_on_device.py", NCCL
     )
     groups: dict[str, list[str]] = {}
     names = scripts()

@@ -395,6 +395,15 @@ def launch(*arguments, cwd, prefix=(), **environment):
     )
 
 
+@functools.cache
+def loopback_only():
+    """A prefix that runs a command in a network namespace of its own, if the machine allows one."""
+    up = 'ip link set lo up && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", up, "-"]
+    works = shutil.which("unshare") and not subprocess.run([*prefix, "true"]).returncode
+    return prefix if works else []
+
+
 def finish(process, status=0):
     try:
         output = process.communicate(timeout=900)[0]

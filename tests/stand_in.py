@@ -279,6 +279,9 @@ class Graph(TorchDispatchMode):
         self._kernels.append((func, *addresses, made))
         return result
 
+    def pool(self):
+        return self
+
     def replay(self):
         self._gpu.counts["replays"] += 1
         with torch._C.DisableTorchFunction(), self._gpu.drawing():

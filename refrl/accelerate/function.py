@@ -111,7 +111,8 @@ class Accelerated:
             result = self._run_eagerly(args, kwargs)  # first, so that a plain bug shows as itself
             if self.name not in self._accelerator.eager:
                 self._accelerator.eager[self.name] = reason
-                say(f"Warning: {self.name} runs eagerly, which is correct but slower: {reason}.")
+                warning = f"{self.name} runs eagerly, which is correct but slower: {reason}"
+                say(f"Warning: {warning}.", in_any_process=True)
             return result
 
         return run

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
+is_quiet = False  # in all of a run's processes but the first
+
 
 class InputError(Exception):
     """The user asked for something that cannot work. Shown without a traceback; exit status 2."""
@@ -31,13 +33,14 @@ class Finished(BaseException):
     """An evaluation has reached `eval.stop_at`, so the script's loop is left."""
 
 
-def say(message: str) -> None:
+def say(message: str, *, in_any_process: bool = False) -> None:
     """Print a notice on standard error without tearing a progress bar."""
     from tqdm import tqdm
 
-    with contextlib.suppress(
-        OSError
-    ):  # a terminal that has hung up must not keep a run from saving
+    if is_quiet and not in_any_process:
+        return
+    # A terminal that has hung up must not keep a run from saving.
+    with contextlib.suppress(OSError):
         tqdm.write(message, file=sys.stderr)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from refrl.base.errors import InputError
+from refrl.base.world import world
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -42,6 +43,10 @@ def select_device(name: str) -> torch.device:
     """`auto` never picks mps: networks of this size run faster on Apple's CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if world.size > 1 and name != "cpu":
+        if name != "cuda":
+            raise InputError(f"device={name} is one device for all processes. Use cuda or cpu.")
+        name = f"cuda:{os.getenv('LOCAL_RANK', world.rank)}"
     device = torch.device(name)
     if device.type == "cuda":
         if (device.index or 0) >= (found := torch.cuda.device_count()):

@@ -17,6 +17,7 @@ from refrl.base.errors import InputError
 from refrl.base.files import replacing, write_text
 from refrl.base.settings import read_yaml
 from refrl.base.sources import Files, digest
+from refrl.base.world import world
 
 FORMAT = 2
 BEST_POLICY = "policy_best.pt2"
@@ -156,6 +157,7 @@ class RunFolder:
             eval_return_std=None,
             seconds=0.0,
             compiled=False,
+            processes=world.size,
             choices=choices,
             script=script.name,
             script_sha256=[],
@@ -213,3 +215,21 @@ class RunFolder:
     def update(self, **fields: Any) -> None:
         self.summary.update(fields, format=FORMAT)
         write_text(self.path / "summary.json", json.dumps(self.summary, indent=2) + "\n")
+
+
+class Borrowed(RunFolder):
+    """The folder as the other processes of a run have it: the first alone locks and writes it."""
+
+    def __init__(self, path: Path, summary: dict[str, Any]) -> None:
+        self.path, self.summary, self.is_new = path, summary, False
+        if not (path / "summary.json").exists() or read_summary(path)["id"] != summary["id"]:
+            raise InputError(
+                f"{path} is not the first process's run folder. Set hydra.run.dir to a place that "
+                "all machines share."
+            )
+
+    def record(self, cfg: DictConfig, code: Files) -> None:
+        pass
+
+    def update(self, **fields: Any) -> None:
+        self.summary.update(fields)

@@ -48,6 +48,11 @@ class StopSignals:
         only_saves = number == signal.SIGTERM and self._submitit_executor == "slurm"
         return number in STOPPING and not only_saves
 
+    def ask_to_stop(self) -> None:
+        """For a signal that another process has received."""
+        if self.stop is None:
+            self.stop, self._asked_at = signal.SIGTERM, time.monotonic()
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if not self.stops(number):
             self.save = True

@@ -13,12 +13,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from refrl.base.errors import say
+from refrl.base.errors import Interrupted, say
 from refrl.base.signals import StopSignals
+from refrl.base.world import world
 
 REPORT_SECONDS = 60.0
 GRACE_SECONDS = 10.0  # for the call to return after a signal; and again, for Python to notice it
 POLL_SECONDS = 1.0
+POLLS_TO_NOTICE = 3
 GiveUp = Callable[[str], None] | None
 
 
@@ -31,6 +33,7 @@ def _call_in_progress() -> tuple[FrameType | None, str]:
 
 def _watch(wakeups: socket.socket, signals: StopSignals, give_up: GiveUp) -> None:
     watched, since, told, asked, asked_at, pressed = None, 0.0, False, 0, 0.0, False
+    failed_for = 0
     while True:
         # Python runs no handler while the main thread is in C, but it does write here.
         if select.select([wakeups], [], [], POLL_SECONDS)[0]:
@@ -39,23 +42,40 @@ def _watch(wakeups: socket.socket, signals: StopSignals, give_up: GiveUp) -> Non
             if not asked:
                 asked, asked_at = next(filter(signals.stops, numbers), 0), time.monotonic()
         now, (call, place) = time.monotonic(), _call_in_progress()
+        # Another process has failed, and this one is too busy to notice.
+        failed_for = failed_for + 1 if not world.is_ending and world.has_cause() else 0
+        if failed_for == POLLS_TO_NOTICE:
+            _interrupt(signals, signal.SIGINT)
+        if give_up and failed_for * POLL_SECONDS > GRACE_SECONDS:
+            _exit(give_up, str(world.first_cause(Interrupted())))
         if call is None or call is not watched:
             watched, since, told, pressed = call, now, False, False
             continue
         message = f"{call.f_code.co_name}() has not returned for {now - since:.0f} s, at {place}"
         waited = now - max(since, asked_at) if asked else 0
         if not told and (now - since > REPORT_SECONDS or waited > GRACE_SECONDS):
-            say(f"Warning: {message}. A signal ends the run; its last checkpoint stands.")
+            remedy = "A signal ends the run; its last checkpoint stands."
+            say(f"Warning: {message}. {remedy}", in_any_process=True)
             told = True
         if give_up and waited > 2 * GRACE_SECONDS:
-            with contextlib.suppress(OSError):
-                give_up(message)
-            for worker in multiprocessing.active_children():
-                worker.kill()
-            os._exit(130)
-        if waited > GRACE_SECONDS and not pressed and sys.platform != "win32":
-            signals.at_once = pressed = True
-            signal.pthread_kill(threading.main_thread().ident or 0, asked)
+            _exit(give_up, message)
+        if waited > GRACE_SECONDS and not pressed:
+            pressed = True
+            _interrupt(signals, asked)
+
+
+def _interrupt(signals: StopSignals, number: int) -> None:
+    if sys.platform != "win32":
+        signals.at_once = True
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def _exit(give_up: Callable[[str], None], cause: str) -> None:
+    with contextlib.suppress(OSError):
+        give_up(cause)
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    os._exit(130)
 
 
 @contextlib.contextmanager

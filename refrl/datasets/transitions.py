@@ -8,6 +8,8 @@ import torch
 from tensordict import TensorDict
 from torchrl.envs.transforms import CatFrames
 
+from refrl.base.errors import InputError
+from refrl.base.world import world
 from refrl.datasets.episodes import Episodes
 from refrl.envs.records import MASK, next_of, split
 
@@ -29,6 +31,23 @@ def take_films(episodes: Episodes, keys: Iterable[Any]) -> dict[Any, Film]:
         successors[done] = split(episodes.last_observations)[key]
         films[key] = Film(torch.from_numpy(successors), torch.from_numpy(frames[np.roll(done, 1)]))
     return films
+
+
+def share_of(rows: TensorDict, films: dict[Any, Film]) -> tuple[TensorDict, dict[Any, Film]]:
+    """This process's part of a dataset, so that its part of the new frames is not outweighed."""
+    starts = rows["is_init"].numpy().ravel()
+    cuts = np.arange(world.size + 1) * len(rows) // world.size
+    if films:  # an image's stack reaches back to its episode's start
+        allowed = np.append(np.flatnonzero(starts), len(rows))
+        cuts = allowed[abs(allowed[:, None] - cuts).argmin(0)]
+    if not np.diff(cuts).all():
+        raise InputError(f"The dataset has too few episodes for {world.size} processes to share.")
+    start, stop = cuts[world.rank : world.rank + 2].tolist()
+    episodes = slice(starts[:start].sum(), starts[:stop].sum())
+    films = {
+        k: Film(film.successors[start:stop], film.firsts[episodes]) for k, film in films.items()
+    }
+    return rows[start:stop], films
 
 
 def to_transitions(episodes: Episodes, frame_stack: int, omit: Container[Any] = ()) -> TensorDict:

@@ -14,6 +14,7 @@ from torch import Tensor
 from refrl.base.errors import Diverged, say
 from refrl.base.seeds import make_generator
 from refrl.base.transfer import Fields, send
+from refrl.base.world import world
 from refrl.envs.batched.collector import BatchedCollector
 from refrl.envs.batched.copies import Copies
 from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
@@ -55,11 +56,12 @@ class Collector:
     """Yields batches of shape [env, time] in TorchRL's layout until the budget is spent."""
 
     def __init__(self, env: Env, policy: Policy, cfg: DictConfig, memory: Tensor | None) -> None:
-        self.frames = 0
+        self.frames = 0  # of all the run's processes, as are the budgets
         self._env, self._device = env, torch.device(cfg.device)
-        self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
+        self._total = cfg.collector.total_frames
+        self._per_batch = cfg.collector.frames_per_batch * world.size
         self._random_frames = cfg.collector.get("init_random_frames", 0)
-        self._generator = make_generator(cfg.seed, "random actions")
+        self._generator = make_generator(world.own(cfg.seed), "random actions")
         self._started, self._info_keys = False, info_keys(env.settings)
         self._simulators = cast(Simulators, env.simulators)
         env.collectors.append(self)
@@ -81,7 +83,7 @@ class Collector:
         while self.frames < self._total:
             frames = min(self._per_batch, self._total - self.frames)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
-                steps = self._collect(math.ceil(frames / self._env.num_envs))
+                steps = self._collect(math.ceil(frames / (self._env.num_envs * world.size)))
             self._small_codes.look(steps, self.frames)
             if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
                 fields, self._sent = send([leaves_of(steps), self._inputs.fields()], self._device)
@@ -128,7 +130,7 @@ class Collector:
                 raise Diverged(f"the policy's action is not finite at frame {self.frames + 1}")
 
             for i, step in enumerate(simulators.step(actions.decode(action))):
-                self.frames += 1
+                self.frames += world.size
                 if not (observation_ok(step.observation) and abs(step.reward) < FLOAT32_MAX):
                     culprit = "observation" if abs(step.reward) < FLOAT32_MAX else "reward"
                     raise Diverged(f"the {culprit} is not finite at frame {self.frames}")

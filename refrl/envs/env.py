@@ -12,6 +12,7 @@ from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, Tens
 from refrl.base.catalog import task_presets
 from refrl.base.errors import InputError, say
 from refrl.base.seeds import derive_seed
+from refrl.base.world import world
 from refrl.envs.atari import AtariGames
 from refrl.envs.batched.copies import Copies
 from refrl.envs.build import build_single, plain, spaces_of
@@ -69,7 +70,9 @@ class Env:
         self.spaces: Spaces
         if cfg.get("collector", {}).get("total_frames"):
             shared = self.settings.get("batched") == "once"
-            self.simulators = self._start(cfg.seed, cfg.threads, shared and cfg.eval.video)
+            self.simulators = self._start(
+                world.own(cfg.seed), cfg.threads, shared and cfg.eval.video
+            )
             self.spaces = self.simulators.spaces
         else:
             self.spaces = dataset.spaces if dataset else probe_spaces(cfg.env)

@@ -27,6 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 from refrl.base.errors import InputError, import_extra
 from refrl.base.settings import refuse_huge_yaml
 from refrl.base.sources import read_sources
+from refrl.base.world import world
 from refrl.launch.config_files import PLUGINS
 from refrl.launch.explain import explain
 from refrl.launch.job import Choices, Job, Train, describe_launch
@@ -54,7 +55,9 @@ def main(config_name: str = "config") -> Callable[[Train], Callable[..., None]]:
         @functools.wraps(train)
         def command(arguments: Sequence[str] | None = None) -> None:
             given = list(sys.argv[1:] if arguments is None else arguments)
-            if status := exit_status(lambda: _launch(job(), given)):
+            with world.joined():
+                status = exit_status(lambda: _launch(job(), given))
+            if status:
                 raise SystemExit(status)
 
         command.job = job  # type: ignore[attr-defined]
@@ -77,7 +80,7 @@ def _launch_id(script: Path, arguments: list[str]) -> str:
 
 @contextmanager
 def _configuring(job: Job, arguments: list[str]) -> Iterator[None]:
-    launch_id = _launch_id(job.script, arguments)
+    launch_id = world.remembered("launch", _launch_id(job.script, arguments))
     OmegaConf.register_new_resolver("launch_id", lambda: launch_id, replace=True)
     for plugin in PLUGINS:
         Plugins.instance().register(plugin)
@@ -120,6 +123,10 @@ def _launch(job: Job, arguments: list[str]) -> None:
     def task(cfg: DictConfig) -> float | None:
         return job(cfg)
 
+    if world.size > 1 and asks_for_sweep(arguments):
+        raise InputError(
+            "torchrun starts one run. Start each run of a sweep with its own torchrun."
+        )
     name = job.config_file.stem
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     overrides = [argument for argument in rewrite(arguments, name) if argument not in flags]

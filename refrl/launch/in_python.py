@@ -21,6 +21,7 @@ from refrl.base.machine import keeping_torch_settings
 from refrl.base.metrics import read_rows
 from refrl.base.run_folder import read_summary
 from refrl.base.sources import importing_afresh
+from refrl.base.world import world
 from refrl.launch.decorator import compose
 from refrl.launch.job import Job
 from refrl.run.run import Run
@@ -103,7 +104,8 @@ def _job_of(algorithm: str | PathLike[str]) -> Iterator[Job]:
         with forked_randomness(), keeping_torch_settings(), importing_afresh(script.parent):
             if not hasattr(main := getattr(load_script(script), "main", None), "job"):
                 raise InputError(f"{algorithm} has no function `main` under @refrl.main().")
-            yield replace(main.job(), in_python=True)  # type: ignore[union-attr]
+            with world.joined():
+                yield replace(main.job(), in_python=True)  # type: ignore[union-attr]
     except Interrupted:
         raise KeyboardInterrupt from None
     finally:

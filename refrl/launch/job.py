@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,20 @@ from omegaconf.errors import OmegaConfBaseException
 from refrl.base.catalog import load_script
 from refrl.base.errors import Diverged, Finished, InputError, Interrupted, RunError, no_exit, say
 from refrl.base.files import damage_in, is_out_of_memory, is_out_of_space
-from refrl.base.run_folder import BEST_POLICY, RunFolder, is_as_recorded, read_summary
+from refrl.base.run_folder import BEST_POLICY, Borrowed, RunFolder, is_as_recorded, read_summary
 from refrl.base.settings import budget, key_of, values_in
 from refrl.base.signals import StopSignals
 from refrl.base.sources import Files, read_sources, with_modules
 from refrl.base.watchdog import watching
+from refrl.base.world import world
 from refrl.envs.wrappers import named_modules
 from refrl.launch import messages
 from refrl.launch.checks import check_together, check_values, mention_slips
 from refrl.launch.explain import explain
-from refrl.launch.keys import read_keys
+from refrl.launch.keys import Keys, read_keys
 from refrl.launch.presets import describe_presets
 from refrl.launch.resume import continued
+from refrl.launch.shares import refuse_differences, shares_of, take_share
 from refrl.run.run import Run
 from refrl.run.session import Session
 
@@ -88,7 +91,8 @@ class Job:
             self.run_or_raise(cfg, path, choices, overridden)
         except (InputError, RunError) as error:
             return messages.report(error)
-        except Exception:
+        except Exception as error:
+            world.first_cause(error)
             traceback.print_exc()
             return messages.FAILED
         return 0
@@ -110,30 +114,55 @@ class Job:
     def accepted(
         self, cfg: DictConfig, path: Path, choices: Choices, overridden: list[str]
     ) -> Iterator[Accepted]:
-        with StopSignals() as signals, RunFolder(path) as folder:
+        with StopSignals() as signals, RunFolder(path) if world.leads else nullcontext() as folder:
             try:
                 cfg = DictConfig(OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
             except OmegaConfBaseException as error:
                 raise explain(error, self.config_file) from error
-            if (asked := cfg.resume) and folder.is_new:
-                raise InputError(f"resume={cfg.resume} is not a run folder.")
-            defaults, keys = values_in(self.config_file), read_keys(self.script.parent)
-            presets = describe_presets(cfg, defaults, self.config_file, choices)
-            check_values(cfg, defaults, keys.limits)
-            mention_slips(cfg, defaults)
-            is_done = False
-            if folder.is_new:
-                check_together(cfg)
-                folder.create(cfg, self.script, self._code(cfg), choices)
-            else:
-                cfg, presets = self._continue(cfg, folder, overridden, choices), []
-                check_together(cfg)
-                is_done = _has_finished(folder.summary, cfg) and not (
-                    asked and _lacks_a_policy(folder)
-                )
-            if is_done:
-                say("This run has already finished. `refrl eval` scores it again.")
+            if world.size > 1:
+                refuse_differences(cfg, self.sources[self.script.name])
+            keys, presets, is_done = read_keys(self.script.parent), list[str](), False
+            if folder:
+                cfg, presets, is_done = self._accept(cfg, folder, keys, choices, overridden)
+            values, summary, is_done = world.share(
+                (OmegaConf.to_container(cfg), folder.summary if folder else {}, is_done)
+            )
+            if not folder:
+                cfg, folder = DictConfig(values), Borrowed(path, summary)
             yield Accepted(cfg, folder, signals, presets, keys.updates_per_frame(cfg), is_done)
+
+    def _accept(
+        self,
+        cfg: DictConfig,
+        folder: RunFolder,
+        keys: Keys,
+        choices: Choices,
+        overridden: list[str],
+    ) -> tuple[DictConfig, list[str], bool]:
+        """The config to run, what its presets changed, and whether it has already run."""
+        if (asked := cfg.resume) and folder.is_new:
+            raise InputError(f"resume={cfg.resume} is not a run folder.")
+        defaults = values_in(self.config_file)
+        presets = describe_presets(cfg, defaults, self.config_file, choices)
+        check_values(cfg, defaults, keys.limits)
+        mention_slips(cfg, defaults)
+        if folder.is_new:
+            check_together(cfg)
+            shares_of(cfg)
+            folder.create(cfg, self.script, self._code(cfg), choices)
+            return cfg, presets, False
+        cfg = self._continue(cfg, folder, overridden, choices)
+        check_together(cfg)
+        if _has_finished(folder.summary, cfg) and not (asked and _lacks_a_policy(folder)):
+            say("This run has already finished. `refrl eval` scores it again.")
+            return cfg, [], True
+        if (width := folder.summary.get("processes", 1)) != world.size:
+            raise InputError(
+                f"{folder.path} ran as {width} process{'es' * (width > 1)}, not {world.size}, and "
+                "each has its own environments, replay and random numbers. Resume with as many, "
+                f"or start a new run from its weights with init_from={folder.path}"
+            )
+        return cfg, [], False
 
     def _continue(
         self, cfg: DictConfig, folder: RunFolder, overridden: list[str], choices: Choices
@@ -158,11 +187,13 @@ class Job:
     def training(self, accepted: Accepted) -> Iterator[tuple[DictConfig, Run]]:
         given, folder, signals = accepted.cfg, accepted.folder, accepted.signals
         cfg = copy.deepcopy(given)  # the script's copy gains the device and a dataset's task
+        take_share(cfg)
 
         def on_start() -> None:
             folder.record(given, self._code(given))
             task, path = cfg.env.name or cfg.dataset, messages.short(folder.path)
-            say(f"{self.script.stem} on {task}, seed {cfg.seed}, {cfg.device}, in {path}")
+            place = cfg.device if world.size == 1 else f"{world.size} processes on {cfg.device}"
+            say(f"{self.script.stem} on {task}, seed {cfg.seed}, {place}, in {path}")
             for line in accepted.presets:
                 say(line)
 
@@ -180,7 +211,8 @@ class Job:
                 with contextlib.suppress(Finished), signals.interruptible():
                     yield cfg, Run(session)
                 scores = session.finish()
-        except BaseException as error:
+        except BaseException as ours:
+            error = world.first_cause(ours)
             has_started = session is not None and session.has_started
             # A task's faults show in its first steps. Until a batch is whole, nothing is lost.
             is_refusal = isinstance(error, InputError) or is_out_of_memory(error)

@@ -10,6 +10,7 @@ from typing import Any
 
 from refrl.base.catalog import ALGORITHMS
 from refrl.base.errors import InputError, Interrupted, RunError, say, shell
+from refrl.base.world import world
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -20,8 +21,10 @@ class Reported(Exception):
 
 def report(error: InputError | RunError) -> int:
     """Print the error, and return its exit status."""
-    print(f"Error: {error}", file=sys.stderr)
-    return BAD_INPUT if isinstance(error, InputError) else FAILED
+    cause = world.first_cause(error)
+    if world.leads or world.has_lost_one:
+        print(f"Error: {cause}", file=sys.stderr, flush=True)
+    return BAD_INPUT if isinstance(cause, InputError) else FAILED
 
 
 def escape_unprintable() -> None:
@@ -48,6 +51,8 @@ def exit_status(command: Callable[[], object]) -> int:
 
 
 def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]) -> None:
+    if not world.leads:
+        return
     path = short(folder)
     if summary["eval_return_mean"] is not None:
         mean, std = summary["eval_return_mean"], summary["eval_return_std"]
@@ -69,6 +74,10 @@ def print_result(folder: Path, summary: dict[str, Any], scores: dict[str, float]
 
 
 def train_command(script: Path, *overrides: str) -> str:
+    if world.size > 1:
+        here = os.getenv("LOCAL_WORLD_SIZE") == str(world.size)
+        launcher = shell(*program("torchrun"), f"--nproc-per-node={world.size}")
+        return f"{launcher if here else 'torchrun ...'} {shell(short(script), *overrides)}"
     if script.parent.parent == ALGORITHMS:
         return shell(*program("refrl"), "train", script.stem, *overrides)
     return shell(*program("python"), short(script), *overrides)

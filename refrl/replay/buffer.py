@@ -15,7 +15,9 @@ from refrl.base.errors import InputError, nearest, say
 from refrl.base.seeds import make_generator
 from refrl.base.settings import budget, offline_steps
 from refrl.base.transfer import Fields, fetch, send
+from refrl.base.world import world
 from refrl.datasets.densify import densify
+from refrl.datasets.transitions import share_of
 from refrl.envs.env import Env
 from refrl.envs.spaces import Spaces
 from refrl.replay.episodes import EpisodeHold
@@ -55,16 +57,20 @@ class Replay(ReplayBuffer):
         self._fingerprints = dataset.fingerprints if dataset else (None,)
         self._first_beta = settings.beta
         self._frames = self._frames_served = self._samples = self._emptied = 0
-        self._rows_needed = 1
+        self._rows_needed, self._is_ready = 1, False
         self._hold = EpisodeHold(settings.size) if reward.densify else None
         self._densify_discount = reward.densify_discount
         images = env.spaces.observations.images
         saved = cfg.checkpoint.replay
         self._saves_rows = not images if saved == "auto" else saved
 
-        collected = math.ceil(cfg.collector.total_frames / streams) * streams
+        collected = math.ceil(cfg.collector.total_frames / (streams * world.size)) * streams
         online = settings.size if "size" in own else min(settings.size, collected)
-        capacity = online + (len(dataset.transitions) if dataset else 0)
+        if dataset:
+            transitions, films = dataset.transitions, dataset.films
+            if online and world.size > 1:
+                transitions, films = share_of(transitions, films)
+        capacity = online + (len(transitions) if dataset else 0)
         self._from_dataset = capacity - online
         self._limit = self._from_dataset + settings.size
         memory = self._memory = Memory(
@@ -76,7 +82,7 @@ class Replay(ReplayBuffer):
         self._steps = Steps(capacity, memory, frames, settings.n_step, cfg.loss.gamma)
         namesakes = env.buffer_names.count(name)
         stream = ["replay", name, namesakes] if namesakes or name != "replay" else ["replay"]
-        generator = self._generator = make_generator(cfg.seed, *stream)
+        generator = self._generator = make_generator(world.own(cfg.seed), *stream)
         env.buffer_names.append(name)
         sampler = Uniform(generator)
         if settings.prioritized:
@@ -85,7 +91,7 @@ class Replay(ReplayBuffer):
         # Priorities change with every update, and images are large.
         singly = self._device.type == "cpu" or settings.prioritized or images
         self._at_once = 1 if singly else MOST_AT_ONCE
-        if dataset and cfg.collector.total_frames > online:
+        if dataset and cfg.collector.total_frames > (online := online * world.size):
             say(
                 f"Warning: after replay_buffer.size={online:,} online frames, new ones replace the "
                 "oldest, the dataset's first."
@@ -93,7 +99,7 @@ class Replay(ReplayBuffer):
         if dataset and cfg.env.get("info_keys") and online:
             say("Warning: a dataset has no info, so env.info_keys are 0 in its rows.")
         if dataset:
-            self._steps.adopt(dataset.transitions, dataset.films)
+            self._steps.adopt(transitions, films)
             sampler.extend(torch.arange(len(self)))
 
     def extend(self, steps: TensorDict) -> Tensor:
@@ -129,7 +135,7 @@ class Replay(ReplayBuffer):
         """Rows are frames only as far as collectors have made frames that replay has not had."""
         if steps.ndim != 2:
             return Order.NONE
-        rows, collectors = steps.numel(), self._env.collectors
+        rows, collectors = steps.numel() * world.size, self._env.collectors
         new = sum(each.frames for each in collectors) - self._frames if collectors else rows
         self._frames += max(0, min(rows, new))
         if collectors and (rows > new or len(steps) != self._env.num_envs):
@@ -164,6 +170,7 @@ class Replay(ReplayBuffer):
     def empty(self, empty_write_count: bool = True) -> None:
         self._emptied = 0 if empty_write_count else self.write_count
         super().empty()
+        self._is_ready = False
         if self._hold:
             self._hold.load_state_dict({})
 
@@ -198,7 +205,9 @@ class Replay(ReplayBuffer):
         """`optim.utd_ratio` samples for each new frame past the warm-up."""
         before, now = self._updates_by(self._frames_served), self._updates_by(self._frames)
         self._frames_served = self._frames
-        if len(self._steps) >= self._rows_needed:
+        if before < now and not self._is_ready:  # all processes make the same updates
+            self._is_ready = all(world.gather(len(self._steps) >= self._rows_needed))
+        if self._is_ready:
             for done in range(before, now, self._at_once):
                 yield from self._batches(min(self._at_once, now - done), self.batch_size)
 
@@ -227,12 +236,14 @@ class Replay(ReplayBuffer):
             raise InputError("dataset: its content has changed since the checkpoint was saved.")
         self._frames, self._frames_served, self._samples, self._rows_needed = state["counts"]
         self._grow(state.get("capacity", 0))
+        self._is_ready = False
         if state["steps"] is None:
             Uniform.load_state_dict(self._sampler, state["sampler"])
-            self._rows_needed = min(max(self._warm_up, self.batch_size), self._steps.max_size)
+            wanted = max(self._warm_up // world.size, self.batch_size)
+            self._rows_needed = min(wanted, self._steps.max_size)
             say(
                 "The replay buffer was not saved (checkpoint.replay). Updates go on once it holds "
-                f"{self._rows_needed:,} frames again."
+                f"{self._rows_needed * world.size:,} frames again."
             )
             return
         self._steps.load_state_dict(state["steps"])

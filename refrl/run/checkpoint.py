@@ -1,5 +1,6 @@
 """Checkpoint files: plain tensors, written whole or not at all, verified when read."""
 
+import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from refrl.base.errors import InputError, RunError, say
 from refrl.base.files import PARTIAL, damage_in, despite_readers, raise_unless_damage, replacing
 from refrl.base.run_folder import FORMAT, refuse_newer_format
+from refrl.base.world import world
 
 ARRAY, BYTES = "<numpy array>", "<bytes>"  # these mark a tensor with what it was
 
@@ -69,32 +71,50 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 class Checkpoints:
-    def __init__(self, run_folder: Path) -> None:
-        self.folder = run_folder / "checkpoints"
+    """A step counts once the first process has saved it, which it does after the others."""
+
+    def __init__(self, run_folder: Path, rank: int = 0) -> None:
+        self._firsts = run_folder / "checkpoints"
+        self.folder = self._firsts / f"rank_{rank}" if rank else self._firsts
 
     def files(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.folder.glob("step_*.pt"))
 
     def save(self, step: int, state: dict[str, Any], keep: int) -> None:
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in self.folder.glob(f"*{PARTIAL}"):
             leftover.unlink()
         path = self.folder / f"step_{step:012d}.pt"
         with replacing(path) as file:
             torch.save(_plain({"format": FORMAT, **state}), file)
-        files = self.files()
-        for old in [f for f in files if f > path] + [f for f in files if f <= path][:-keep]:
+        kept = [file for file in self.files() if file <= path][-keep:]
+        if self.folder != self._firsts:
+            kept = [path, *(file for file in self.files() if (self._firsts / file.name).exists())]
+        for old in set(self.files()) - set(kept):
             despite_readers(old.unlink)
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, latest: float = math.inf) -> dict[str, Any] | None:
         """The newest checkpoint that is whole; None if there never was one."""
         files = self.files()
         for path in reversed(files):
             try:
-                return read_checkpoint(path)
+                if latest == math.inf or path.name <= f"step_{latest:012d}.pt":
+                    return read_checkpoint(path)
             except Damaged as error:
-                say(f"Warning: {error} Skipping it.")
+                say(f"Warning: {error} Skipping it.", in_any_process=True)
         if files:
             raise InputError(f"Every checkpoint in {self.folder} is damaged.")
         return None
+
+    def load_common(self) -> dict[str, Any] | None:
+        """The newest that is whole in every process."""
+        state = self.load() if world.leads else None
+        step = world.share(state and state["counters"][0])
+        while step is not None:
+            if not (state and state["counters"][0] <= step) and not (state := self.load(step)):
+                raise InputError(f"{self.folder} is empty, so the run cannot go on.")
+            steps = world.gather(state["counters"][0])
+            if (step := min(steps)) == max(steps):
+                break
+        return state

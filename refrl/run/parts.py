@@ -66,7 +66,7 @@ class Parts:
             if isinstance(part, Optimizer):
                 move_to_parameters(part)
 
-    def _weights(self) -> dict[str, Tensor]:
+    def weights(self) -> dict[str, Tensor]:
         weights = {name: part for name, part in self.parts.items() if isinstance(part, Tensor)}
         for name, part in self.parts.items():
             if isinstance(part, nn.Module):
@@ -74,12 +74,20 @@ class Parts:
                 weights.update(part.named_buffers(name, remove_duplicate=False))
         return weights
 
+    def modules(self) -> nn.Module:
+        return nn.ModuleList(part for part in self.parts.values() if isinstance(part, nn.Module))
+
+    def moments(self) -> list[Tensor]:
+        optimizers = [part for part in self.parts.values() if isinstance(part, Optimizer)]
+        states = [each.state.get(p, {}) for each in optimizers for p in parameters_of(each)]
+        return [s[key] for s in states for key in sorted(s) if isinstance(s[key], Tensor)]
+
     def covers(self, module: nn.Module) -> bool:
-        known = set(map(id, self._weights().values()))
+        known = set(map(id, self.weights().values()))
         return all(id(tensor) in known for tensor in (*module.parameters(), *module.buffers()))
 
     def check_complete(self) -> None:
-        known = set(map(id, [*self._weights().values(), *self.parts.values()]))
+        known = set(map(id, [*self.weights().values(), *self.parts.values()]))
         for optimizer in [*self._stepped, *(each for each in self._tracked if id(each) in known)]:
             kind = type(optimizer).__name__
             if lost := [list(p.shape) for p in parameters_of(optimizer) if id(p) not in known]:
@@ -94,7 +102,7 @@ class Parts:
                 )
 
     def check_finite(self, step: int) -> None:
-        for name, weight in self._weights().items():
+        for name, weight in self.weights().items():
             # A buffer may hold infinite bounds on purpose.
             broken = ~weight.isfinite() if isinstance(weight, nn.Parameter) else weight.isnan()
             if broken.any():
@@ -129,7 +137,7 @@ class Parts:
         for name, part in state.items():
             if isinstance(part, dict) and all(isinstance(v, Tensor) for v in part.values()):
                 theirs.update({f"{name}.{key}": value for key, value in part.items()})
-        ours = self._weights()
+        ours = self.weights()
         fitting = {
             name for name in ours if name in theirs and ours[name].shape == theirs[name].shape
         }
@@ -141,7 +149,7 @@ class Parts:
         with torch.no_grad():
             for name in fitting:
                 ours[name].copy_(theirs[name])
-        loosen_statistics(nn.ModuleList(p for p in self.parts.values() if isinstance(p, nn.Module)))
+        loosen_statistics(self.modules())
         say(f"Took {len(fitting)} of {len(ours)} tensors from {source}.")
         if fresh := [name for name in ours if name not in fitting]:
             say(f"Warning: these did not match, and start afresh: {', '.join(fresh)}")

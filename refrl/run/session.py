@@ -11,7 +11,9 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import nn
 
+from refrl.accelerate.capture.no_waits import replaced
 from refrl.accelerate.choice import choose_products, should_compile
+from refrl.accelerate.exchange import Averager
 from refrl.accelerate.function import Accelerator
 from refrl.base.errors import Finished, InputError, Interrupted, RunError, say
 from refrl.base.global_rng import restore_rng, rng_state, seed_globals
@@ -19,6 +21,7 @@ from refrl.base.machine import hardware_name, keep_freed_memory, select_device
 from refrl.base.run_folder import BEST_POLICY, RunFolder
 from refrl.base.settings import budget
 from refrl.base.signals import StopSignals
+from refrl.base.world import world
 from refrl.envs.env import Env
 from refrl.envs.episodes import episodes_in
 from refrl.policy.export import PolicyFile
@@ -27,6 +30,8 @@ from refrl.run.checkpoint import Checkpoints
 from refrl.run.evaluation import Diagnose, Evaluation
 from refrl.run.log.log import Log
 from refrl.run.parts import Parts
+from refrl.run.team import Team
+from refrl.utils import optim
 
 
 class Session:
@@ -47,9 +52,10 @@ class Session:
         self.budget, self._warm_up = budget(cfg), cfg.collector.get("init_random_frames", 0)
         self._intervals = {name: cfg[name].interval for name in ("eval", "logger", "checkpoint")}
         self._done_at = dict.fromkeys(self._intervals, 0)
-        self._checkpoints, self.has_started = Checkpoints(folder.path), False
+        self._checkpoints, self.has_started = Checkpoints(folder.path, world.rank), False
+        self._team: Team | None = None
         self._stopping_return: float | None = None
-        self._resumed = self._checkpoints.load()
+        self._resumed = self._checkpoints.load_common()
         if self._resumed is None and folder.summary["step"]:
             raise InputError(f"{self._checkpoints.folder} is empty, so the run cannot go on.")
         if self._resumed and self._resumed.get("id", folder.summary["id"]) != folder.summary["id"]:
@@ -58,8 +64,10 @@ class Session:
             )
         cfg.resume = str(folder.path) if self._resumed else None
         earlier = self._resumed["accelerator"] if self._resumed else {}
+        world.use(self.device)
+        compiles = should_compile(cfg, updates_per_frame, earlier.get("compile"))
         self.accelerator = Accelerator(
-            compile=should_compile(cfg, updates_per_frame, earlier.get("compile")),
+            compile=all(world.gather(compiles)),
             products=choose_products(cfg, earlier),
             on_gpu=self.device.type == "cuda",
             interruptible=signals.interruptible,
@@ -71,9 +79,12 @@ class Session:
     def __enter__(self) -> "Session":
         self._cleanup = contextlib.ExitStack()
         self._parts = self._cleanup.enter_context(contextlib.closing(Parts()))
+        if world.size > 1:
+            self._cleanup.enter_context(replaced(optim, "average_gradients", Averager(self.device)))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        world.is_ending = error is not None
         with self._cleanup:
             self.log.close(finished=error is None)
             # Weights that are not finite first show as some other error, in sampling for one.
@@ -92,21 +103,25 @@ class Session:
         self._parts.add(parts)
         if not self._parts.covers(policy):
             self._parts.add({"policy": policy})
-        self._evaluation = Evaluation(cfg, env, policy, diagnose, path, self.accelerator)
-        self._cleanup.callback(self._evaluation.close)
-        self._policy_file = PolicyFile(policy, env.spaces, env.settings, path)
-        self._policy, self._best = policy, Best(policy, self._policy_file, self.folder, cfg.eval)
-        seed_globals(cfg.seed, "training")
+        self._policy = policy
+        if world.leads:
+            self._evaluation = Evaluation(cfg, env, policy, diagnose, path, self.accelerator)
+            self._cleanup.callback(self._evaluation.close)
+            self._policy_file = PolicyFile(policy, env.spaces, env.settings, path)
+            self._best = Best(policy, self._policy_file, self.folder, cfg.eval)
+        seed_globals(world.own(cfg.seed), "training")
         resumed, self._resumed = self._resumed, None
         if resumed:
             self._restore(resumed)
-        elif cfg.init_from:
+        elif cfg.init_from and world.leads:
             self._initialize_from(source := Path(cfg.init_from).expanduser())
             self._policy_file.compare_inputs(source)
+        if world.size > 1:
+            self._team = Team(self._parts, self.accelerator, self._signals, not resumed)
 
         self._on_start()
         self.has_started = True
-        if resumed:
+        if resumed and world.leads:
             self._best.load_state_dict(resumed.get("best"))
         data = float(env.dataset.episode_returns.mean()) if env.dataset else None
         hardware = hardware_name(self.device)
@@ -116,18 +131,23 @@ class Session:
         if not resumed:
             self._save()
         self.folder.update(started=time.time())
-        self._attend()
+        self._attend(*self._agree(0)[1:])
 
     def advance(self, steps: TensorDict | None) -> None:
         if not self.has_started:
             raise RunError("Call run.track() before the loop.")
-        frames = 0 if steps is None else steps.numel()
+        frames, stop, save = self._agree(0 if steps is None else steps.numel())
         self.frames += frames
         if self.accelerator.compile and self.frames <= self._warm_up < self.frames + frames:
-            self._signals.save = True  # the update compiles next, and cannot be saved halfway
+            save = True  # the update compiles next, and cannot be saved halfway
         self.step += frames or 1
         self.log.advance(self.step, None if steps is None else episodes_in(steps))
-        self._attend()
+        self._attend(stop, save)
+
+    def _agree(self, frames: int) -> tuple[int, bool, bool]:
+        if self._team:
+            return self._team.agree(frames, self.updates)
+        return frames, self._signals.stop is not None, self._signals.save
 
     def finish(self) -> dict[str, float]:
         """The checkpoint comes before the last row, so that a raised budget goes on seamlessly."""
@@ -135,6 +155,9 @@ class Session:
             raise RunError("The script ended without calling run.track().")
         self._save(last=True)
         row = self.log.training_row(self.frames, self.updates)
+        return world.share(self._conclude(row) if world.leads else {})
+
+    def _conclude(self, row: dict[str, float]) -> dict[str, float]:
         with self._signals.interruptible():
             scores = self._evaluation.final()
             extras = self._score_best(scores) if "eval/return" in scores else {}
@@ -163,7 +186,7 @@ class Session:
         interval = self._intervals[name]
         return interval > 0 and self.step // interval > self._done_at[name] // interval
 
-    def _attend(self) -> None:
+    def _attend(self, stop: bool, save: bool) -> None:
         """Whatever is due now. All state is consistent here, so this is where a run can stop."""
         if self.step >= self.budget:
             return
@@ -173,22 +196,23 @@ class Session:
             self._done_at["logger"] = self.step
         if row:
             self.log.write(self.step, row)
-        stop = self._signals.stop is not None
-        if stop or self._signals.save or self._is_due("checkpoint"):
+        if stop or save or self._is_due("checkpoint"):
             self._save()
         if stop:
             raise Interrupted
 
     def _evaluate(self) -> dict[str, float]:
         self._parts.check_finite(self.step)
-        try:
-            with self._signals.interruptible():
+        scores = None
+        if world.leads:
+            with contextlib.suppress(Interrupted), self._signals.interruptible():
                 scores = self._evaluation.interim(self.step)
-        except Interrupted:  # the evaluation is still due after the resume
+        if (scores := world.share(scores)) is None:  # the evaluation is still due after the resume
             self._save()
-            raise
+            raise Interrupted
         if (score := scores.get("eval/return")) is not None:
-            self._best.offer(self.step, score)
+            if world.leads:
+                self._best.offer(self.step, score)
             if (goal := self.cfg.eval.get("stop_at")) is not None and score >= goal:
                 say(f"An evaluation reached {score:.1f} at step {self.step:,} (eval.stop_at).")
                 self._stopping_return = score
@@ -204,6 +228,8 @@ class Session:
                 "The policy given to run.track() has been replaced in the agent, so the old one "
                 "would be scored and saved. Reset its weights in place."
             )
+        if self._team:
+            self._team.verify()
         self._done_at["checkpoint"], self._signals.save = self.step, False
         accelerator, products = self.accelerator, self.accelerator.products
         choices = {"compile": accelerator.compile, "onednn": products.onednn, "own": products.own}
@@ -214,18 +240,23 @@ class Session:
             "journal": self.log.state_dict(),
             "parts": self._parts.state_dict(),
             "policy": self._policy.state_dict(),
-            "best": self._best.state_dict(),
+            "best": self._best.state_dict() if world.leads else None,
             "randomness": rng_state(),
         }
-        self._checkpoints.save(self.step, state, self.cfg.checkpoint.keep)
-        self._policy_file.save(retrace=last)
+        if not world.leads:
+            self._checkpoints.save(self.step, state, self.cfg.checkpoint.keep)
+        world.gather(None)
+        if world.leads:
+            self._checkpoints.save(self.step, state, self.cfg.checkpoint.keep)
+            self._policy_file.save(retrace=last)
         self._report("running", {})
+        world.gather(None)  # none may end while the first still writes
         self._saves += 1
         if self._saves.bit_count() == 1:  # ever more rarely: a trace takes up to a second
             accelerator.recheck()
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.step, self.frames, self.updates, self._done_at = state["counters"]
+        self.step, self.frames, self.updates, self._done_at = world.share(state["counters"])
         say(f"Resuming at step {self.step:,} of {self.budget:,}.")
         if self.step < (reached := self.folder.summary["step"]):
             say(f"Warning: the run had reached step {reached:,}, but that checkpoint is lost.")

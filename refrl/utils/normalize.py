@@ -28,6 +28,7 @@ class Normalizer(nn.Module):
     mean: Tensor
     var: Tensor
     count: Tensor
+    is_copy = False  # a target network's, which sees no data of its own
 
     def __init__(self, spec: Any, enabled: bool = True) -> None:
         super().__init__()
@@ -72,6 +73,21 @@ class Normalizer(nn.Module):
     def _loosen(self) -> None:
         self.count.clamp_(max=INHERITED_COUNT)
 
+    def _snapshot(self) -> list[Tensor]:
+        return [self.count.clone(), self.mean.clone(), self.var.clone()]
+
+    def _merge(self, common: list[Tensor], total: Callable[[Tensor], Tensor]) -> None:
+        """Add what all processes have seen since `common`. Moments about its mean keep digits."""
+        count, mean, var = common
+        shift = self.mean - mean
+        squares = self.count * (self.var + shift.square()) - count * var
+        seen, sums, squares = total(
+            torch.stack([(self.count - count).expand_as(mean), self.count * shift, squares])
+        )
+        self.count.copy_(count + seen.flatten()[0])
+        self.mean.copy_(mean + sums / self.count)
+        self.var.copy_(((count * var + squares) / self.count - (sums / self.count) ** 2).relu())
+
     def forward(self, x: Any) -> Any:
         if self.names:
             changed = {name: part(x[name]) for name, part in self._named_parts()}
@@ -90,6 +106,7 @@ class RewardScaler(nn.Module):
 
     returns: Tensor
     sums: Tensor
+    is_copy = False
 
     def __init__(self, num_envs: int, gamma: float, enabled: bool = True) -> None:
         super().__init__()
@@ -101,6 +118,13 @@ class RewardScaler(nn.Module):
     def _loosen(self) -> None:
         self.sums *= (INHERITED_COUNT / self.sums[0]).clamp(max=1)
         self.returns.zero_()
+
+    def _snapshot(self) -> list[Tensor]:
+        return [self.sums.clone()]
+
+    def _merge(self, common: list[Tensor], total: Callable[[Tensor], Tensor]) -> None:
+        sums = common[0].to(self.sums.device)
+        self.sums.copy_(sums + total(self.sums - sums))
 
     def forward(self, steps: TensorDict) -> TensorDict:
         """Scale the rewards of a batch [env, time], in place."""
@@ -139,6 +163,12 @@ class RewardScaler(nn.Module):
         self.returns.copy_(latest)
         self.sums.copy_(sums[:, -1])
         return (rewards / deviation).clamp(-CLIP, CLIP)
+
+
+def statistics_in(module: nn.Module) -> list[Normalizer | RewardScaler]:
+    """Those that learn from data."""
+    found = [part for part in module.modules() if isinstance(part, Normalizer | RewardScaler)]
+    return [part for part in found if part.enabled and not part.is_copy]
 
 
 def loosen_statistics(module: nn.Module) -> None:

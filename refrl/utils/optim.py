@@ -1,13 +1,17 @@
 """Optimisers and target networks, in forms that can be captured in a graph."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from refrl.utils.normalize import statistics_in
+
 Module = TypeVar("Module", bound=nn.Module)
+# In place, over the processes of a run that has several. Its session sets this.
+average_gradients: Callable[[list[Tensor]], None] | None = None
 
 
 class Adam(torch.optim.Adam):
@@ -69,6 +73,8 @@ def descend(
     params = [param for param in parameters_of(optimizer) if param.requires_grad]
     optimizer.zero_grad()
     loss.backward(inputs=params)
+    if average_gradients:
+        average_gradients([p.grad for p in params if p.grad is not None])
     grads = [
         p.grad.coalesce().values() if p.grad.is_sparse else p.grad
         for p in params
@@ -91,7 +97,10 @@ def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
 
 def frozen_copy(network: Module) -> Module:
     """A target network."""
-    return copy.deepcopy(network).requires_grad_(False)
+    target = copy.deepcopy(network).requires_grad_(False)
+    for statistics in statistics_in(target):
+        statistics.is_copy = True
+    return target
 
 
 @torch.no_grad()

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from unittest import mock
@@ -24,6 +23,7 @@ from tests.harness import (
     identical,
     launch,
     logged_rows,
+    loopback_only,
     posix,
     wait_for,
 )
@@ -177,16 +177,7 @@ class OnTwoNodes(gymnasium.Wrapper):
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray's multi-node test cluster needs Linux")
 @pytest.mark.long
 def test_a_two_node_ray_cluster_on_loopback(copy, tmp_path):
-    isolate = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "-",
-    ]
-    if not shutil.which("unshare") or subprocess.run([*isolate, "true"]).returncode:
+    if not (isolate := loopback_only()):
         pytest.skip("Ray runs only in a network namespace with nothing but loopback")
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     task = PPO.brief("env=cartpole", "seed=0,1", f"env.wrappers=[{__name__}.OnTwoNodes]")

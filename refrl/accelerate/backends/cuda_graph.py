@@ -2,7 +2,8 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from refrl.accelerate.capture.dry_run import dry_run
 from refrl.accelerate.capture.layout import NotCapturable
 from refrl.accelerate.capture.trace import Trace
+from refrl.accelerate.exchange import TOTAL, exchange_
 from refrl.accelerate.matmul.routes import Products
 from refrl.base.errors import RunError
 
@@ -37,7 +39,7 @@ class CudaGraph:
             arguments[i].copy_(inputs[i])
         if [tensor.data_ptr() for tensor in state] != self._addresses:
             self._capture(state)
-        self._graph.replay()  # torch moves its generator on, so the random numbers are fresh
+        self._pieces.replay()  # torch moves its generator on, so the random numbers are fresh
         for i in self._trace.written_arguments:
             inputs[i].copy_(arguments[i])
         return [output.clone() for output in self._outputs]
@@ -52,12 +54,9 @@ class CudaGraph:
             self._rehearse(lambda: _OnTheGpuAlone(traced).run(*inputs), changing)
         gc.collect()  # freeing an older graph in the middle of a capture would spoil it
         try:
-            self._graph = torch.cuda.CUDAGraph()
-            capture = torch.cuda.graph(
-                self._graph, stream=stream, capture_error_mode="thread_local"
-            )
-            with capture, torch.no_grad(), self._products.eagerly():
-                self._outputs: list[Tensor] = traced(*inputs)
+            self._pieces = _Pieces(traced, stream)
+            with torch.no_grad(), self._products.eagerly():
+                self._outputs = self._pieces.capture(inputs)
             self._check(changing)
         except Exception as error:  # torch leaves its stream and generator unfit for eager work
             reason = str(error.__context__ or error).strip().partition("\n")[0]
@@ -73,7 +72,7 @@ class CudaGraph:
         """One replay against one eager call, from the same state and the same random numbers."""
 
         def replay() -> list[Tensor]:
-            self._graph.replay()
+            self._pieces.replay()
             return self._outputs
 
         with self._products.eagerly():
@@ -100,6 +99,41 @@ class CudaGraph:
             outputs = call()
             values = [tensor.detach().clone() for tensor in (*outputs, *changing)]
             return values, not generator.equal(torch.cuda.get_rng_state())
+
+
+class _Pieces(fx.Interpreter):
+    """One graph, cut where processes exchange gradients: a capture then involves no other."""
+
+    def __init__(self, module: fx.GraphModule, stream: Any) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._stream = False, stream
+        self._graphs: list[Any] = []
+        self._exchanged: list[Tensor] = []
+
+    def capture(self, inputs: list[Tensor]) -> list[Tensor]:
+        with ExitStack() as self._capturing:
+            self._begin()
+            return self.run(*inputs)
+
+    def _begin(self) -> None:
+        pool = self._graphs[0].pool() if self._graphs else None
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
+        options: Any = {"pool": pool, "stream": self._stream, "capture_error_mode": "thread_local"}
+        self._capturing.enter_context(torch.cuda.graph(graph, **options))
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is not TOTAL:
+            return super().call_function(target, args, kwargs)
+        self._capturing.close()
+        self._exchanged.append(args[0])
+        self._begin()
+        return args[0]
+
+    def replay(self) -> None:
+        for graph, values in zip_longest(self._graphs, self._exchanged):
+            graph.replay()
+            if values is not None:
+                exchange_(values)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from torch import Tensor
 from refrl.base.errors import InputError, say
 from refrl.base.seeds import derive_seed, make_generator
 from refrl.base.transfer import Fields, fetch
+from refrl.base.world import world
 from refrl.envs.batched.acting import Actor, moved
 from refrl.envs.batched.copies import Copies
 from refrl.envs.batched.rollout import LaggingRollout, Rollout
@@ -34,11 +35,13 @@ class BatchedCollector:
         self, env: Env, copies: Copies, policy: Policy, cfg: DictConfig, memory: Tensor | None
     ) -> None:
         self.frames = self._resets = 0
-        self._copies, self._policy, self._memory, self._seed = copies, policy, memory, cfg.seed
+        self._copies, self._policy, self._memory = copies, policy, memory
+        self._seed, self._count = world.own(cfg.seed), copies.count * world.size
         self._device, self._lead = torch.device(cfg.device), LEAD * ("replay_buffer" in cfg)
-        self._total, self._per_batch = cfg.collector.total_frames, cfg.collector.frames_per_batch
+        self._total = cfg.collector.total_frames
+        self._per_batch = cfg.collector.frames_per_batch * world.size
         self._random_frames = cfg.collector.get("init_random_frames", 0)
-        self._generator = make_generator(cfg.seed, "random actions")
+        self._generator = make_generator(self._seed, "random actions")
         self._limit = env.settings["max_episode_steps"]
         self._small_codes = SmallCodes(env, self._total)
         on_copy = cfg.act_on_cpu is True and self._device.type == "cuda"
@@ -48,16 +51,16 @@ class BatchedCollector:
 
     def __iter__(self) -> Iterator[TensorDict]:
         while self.frames < self._total:
-            length = math.ceil(min(self._per_batch, self._total - self.frames) / self._copies.count)
+            length = math.ceil(min(self._per_batch, self._total - self.frames) / self._count)
             with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
                 fields = self._collect(length)
             shape = (self._copies.count, length)
-            self.frames += math.prod(shape)
+            self.frames += self._count * length
             self._small_codes.look(nest(fields, shape), self.frames)
             yield nest(moved(fields, self._device), shape)
 
     def _begin_episodes(self) -> None:
-        copies, length = self._copies, math.ceil(self._per_batch / self._copies.count)
+        copies, length = self._copies, math.ceil(self._per_batch / self._count)
         copies.reset(derive_seed(self._seed, "env", self._resets), self)
         self._resets += 1
         device = torch.device("cpu") if self._copy else self._device
@@ -76,7 +79,7 @@ class BatchedCollector:
             if frames < self._random_frames:
                 fields["action"] = copies.random_actions(self._generator)
             rollout.add(fields | copies.step(copies.decoder.decode(fields["action"])))
-            frames += copies.count
+            frames += self._count
         fields = rollout.take(length)
         copies.faults.settle({key: fields[key] for key in READ_ON_HOST})
         totals = fetch({0: fields[EPISODE_TOTALS]})[0].numpy()

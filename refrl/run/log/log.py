@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from refrl.base.errors import import_extra
 from refrl.base.run_folder import RunFolder
 from refrl.base.settings import budget
+from refrl.base.world import world
 from refrl.envs.info import info_keys
 from refrl.run.log.averages import Averages
 from refrl.run.log.backends import TensorBoard, Wandb, split_media
@@ -35,6 +36,9 @@ class Log:
         return time.perf_counter() - self._born
 
     def open(self, step: int, frames: int, updates: int) -> None:
+        self._last = (self.seconds, frames, updates)
+        if not world.leads:
+            return
         self._file = MetricsFile(self._folder.path / "metrics.csv", self._rows, step)
         if self._cfg.logger.backend == "wandb":
             self._backend = Wandb(self._cfg, self._folder.path, self._folder.summary)
@@ -45,7 +49,6 @@ class Log:
 
     def advance(self, step: int, episodes: np.ndarray | None) -> None:
         """`episodes` has a row of totals for each that has ended."""
-        assert self._progress is not None
         if episodes is not None and (count := len(episodes)):
             score, length, success, told, *info = episodes.sum(0, dtype=np.float64).tolist()
             sums = {"train/return": score, "train/episode_length": length, OUTCOME: success}
@@ -56,11 +59,18 @@ class Log:
             self._has_success |= told > 0
             recent = score / count if self._recent_return is None else self._recent_return
             self._recent_return = recent + (1 - 0.9**count) * (score / count - recent)
-            self._progress.show_return("return", self._recent_return)
-        self._progress.update(step)
+            if self._progress:
+                self._progress.show_return("return", self._recent_return)
+        if self._progress:
+            self._progress.update(step)
 
     def training_row(self, frames: int, updates: int) -> dict[str, float]:
         """The means and the speed since the last such row."""
+        theirs = world.gather((self.averages.state_dict(), self._has_success))[1:]
+        for sums, has_success in theirs:
+            self._has_success |= has_success
+            for name, (total, count) in sums.items():
+                self.averages.add_sums({name: total}, int(count))
         row, now = self.averages.pop(), (self.seconds, frames, updates)
         seconds, *counts = (new - old for new, old in zip(now, self._last, strict=True))
         self._last = now
@@ -68,6 +78,8 @@ class Log:
         return row | {name: count / seconds for name, count in speeds if count}
 
     def write(self, step: int, row: dict[str, float]) -> None:
+        if not world.leads:
+            return
         self._has_success |= "eval/success_rate" in row
         rates = {"train": row.pop(OUTCOME, None), "eval": 0 if "eval/return" in row else None}
         for kind, rate in rates.items():
@@ -84,9 +96,11 @@ class Log:
             self._progress.show_return("eval", row["eval/return"])
 
     def state_dict(self) -> dict[str, Any]:
-        self._file.sync()
+        if world.leads:
+            self._file.sync()
+            self._rows = self._file.rows
         averages = self.averages.state_dict()
-        state = {"rows": self._file.rows, "averages": averages, "seconds": self.seconds}
+        state = {"rows": self._rows, "averages": averages, "seconds": self.seconds}
         return state | {"has_success": self._has_success}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
