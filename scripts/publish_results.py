@@ -28,6 +28,8 @@ SOURCES = {
     "openai/baselines": "OpenAI baselines",
     "(PPO paper)": "the PPO paper's plot",
     "sony/nnabla-rl": "nnabla-rl",
+    "dojeon-ai/SimbaV2": "SimbaV2's baselines",
+    "stable-baselines3-contrib docs/modules/qrdqn": "Stable-Baselines3",
     "vwxyzjn/cleanrl docs/benchmark": "CleanRL",
     "vwxyzjn/cleanrl docs/rl-algorithms/dqn": "CleanRL",
     "vwxyzjn/cleanrl docs/rl-algorithms/pqn": "CleanRL",

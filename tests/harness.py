@@ -44,6 +44,8 @@ BRIEF = {
     "collector.init_random_frames": 32,
     "env.num_envs": 1,
     "network.hidden_sizes": "[16,16]",
+    "network.actor_sizes": "[16,16]",
+    "network.renorm_after": 4,
     "network.num_critics": 3,
     "optim.batch_size": 8,
     "optim.epochs": 2,
@@ -59,6 +61,7 @@ BRIEF = {
 }
 LEARNING = {
     "network.hidden_sizes": "[32,32]",
+    "network.actor_sizes": "[32,32]",
     "optim.batch_size": 64,
     "optim.epochs": 4,
     "optim.utd_ratio": 1,
@@ -69,6 +72,7 @@ LEARNING = {
     "loss.tau": 0.1,
     "loss.initial_alpha": 0.1,
     "loss.penalty_weight": 0.01,
+    "loss.q_weight": 100,
     "loss.target_entropy_share": 0.5,
     "exploration.sigma": 0.3,
     "eval.episodes": 20,

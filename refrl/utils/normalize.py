@@ -23,6 +23,7 @@ class Normalizer(nn.Module):
     """Standardises with the statistics of all that `update` has seen, and clips at 10.
 
     Until it has seen anything, it changes nothing. Images, alone or as parts, stay as they are.
+    With an `offset`, it divides by the deviation plus that, and does not clip.
     """
 
     mean: Tensor
@@ -30,18 +31,22 @@ class Normalizer(nn.Module):
     count: Tensor
     is_copy = False  # a target network's, which sees no data of its own
 
-    def __init__(self, spec: Any, enabled: bool = True) -> None:
+    def __init__(self, spec: Any, enabled: bool = True, *, offset: float | None = None) -> None:
         super().__init__()
+        self.offset = offset
         parts = dict(spec.items()) if isinstance(spec, Composite) else {}
         self.names = [name for name, part in parts.items() if enabled and not is_image(part)]
         if self.names:
-            self.parts = nn.ModuleList(Normalizer(parts[name]) for name in self.names)
+            self.parts = nn.ModuleList(
+                Normalizer(parts[name], offset=offset) for name in self.names
+            )
         self.enabled = enabled and not parts and spec.dtype.is_floating_point and not is_image(spec)
         shape = spec.shape if self.enabled else ()
         # In float32, the millionth observation would no longer move the mean.
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("var", torch.ones(shape, dtype=torch.float64))
-        self.register_buffer("count", torch.tensor(PRIOR_COUNT, dtype=torch.float64))
+        prior = PRIOR_COUNT if offset is None else 1e-30  # as good as none, and safe to divide by
+        self.register_buffer("count", torch.tensor(prior, dtype=torch.float64))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         if fn(torch.empty(0)).is_mps:  # which has no float64
@@ -94,7 +99,10 @@ class Normalizer(nn.Module):
             return as_batch(dict(x.items()) | changed, x.batch_size)
         if not self.enabled:
             return x
-        standard = ((x - self.mean) * (self.var + EPSILON).rsqrt()).clamp(-CLIP, CLIP)
+        if self.offset is None:
+            standard = ((x - self.mean) * (self.var + EPSILON).rsqrt()).clamp(-CLIP, CLIP)
+        else:
+            standard = (x - self.mean) / (self.var.sqrt() + self.offset)
         return torch.where(self.count < 1, x, standard.to(x.dtype))
 
 

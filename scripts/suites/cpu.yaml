@@ -5,6 +5,18 @@
   steps: 500_000
   seeds: 5
   steps_per_second: 4000
+- script: dqn
+  name: dqn_preset
+  tasks: [acrobot]
+  steps: 100_000
+  seeds: 5
+  steps_per_second: 700
+- script: dqn
+  name: dqn_preset
+  tasks: [mountaincar]
+  steps: 120_000
+  seeds: 5
+  steps_per_second: 700
 - script: pqn
   tasks: [CartPole-v1]
   overrides: env.name={task} eval.interval=50000
@@ -83,6 +95,19 @@
   steps: 20_000
   seeds: 2
   steps_per_second: 110
+- script: redq
+  name: droq
+  tasks: [halfcheetah]
+  overrides: env={task} preset=droq eval.interval=2500
+  steps: 16_666
+  seeds: 3
+  steps_per_second: 11
+- script: crossq
+  tasks: [halfcheetah]
+  overrides: env={task} eval.interval=2500
+  steps: 20_000
+  seeds: 2
+  steps_per_second: 3
 - script: redq
   tasks: [hopper]
   steps: 20_000

@@ -80,7 +80,7 @@ class DiscreteIQL(nn.Module):
         return (torch.where(error > 0, self.expectile, 1 - self.expectile) * error.square()).mean()
 
     def actor_loss(self, batch: TensorDict, q: Tensor) -> Tensor:
-        """Equation 7: clone the data, weighted by its advantage. Beta 0 is plain cloning."""
+        """Equation 7: clone the data, weighted by its advantage."""
         state = self.encode(batch["observation"]).detach()
         with torch.no_grad():
             weight = (self.beta * (q - self.value(state))).exp().clamp(max=self.max_weight)
@@ -121,6 +121,16 @@ class DiscreteIQL(nn.Module):
             "train/q": q.mean(),
         }
 
+    def clone(self, batch: TensorDict) -> dict[str, Tensor]:
+        """The update at beta 0, where every weight is 1 whatever the critics say."""
+        policy = self.actor.distribution(
+            self.encode(batch["observation"]), batch.get("action_mask")
+        )
+        loss = -policy.log_prob(batch["action"]).mean()
+        refrl.descend(self.actor_optimizer, loss)
+        batch["td_error"] = torch.ones_like(batch["priority_weight"])  # no row comes first
+        return {"loss/actor": loss}
+
     def diagnose(self, batch: TensorDict) -> dict[str, Tensor]:
         """With `reward.scale` taken out again, to compare with the returns in the data."""
         q, target = self.q_and_target(batch)
@@ -140,9 +150,11 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
             agent.reward_scale.fill_(1000 / float(spread))
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
-    update = run.accelerate(agent.update)
+    needs_critics = agent.beta > 0 or list(agent.encoder.parameters())
+    update = run.accelerate(agent.update if needs_critics else agent.clone)
+    diagnose = agent.diagnose if needs_critics else None
     policy = nn.Sequential(agent.normalize, agent.encoder, agent.actor)
-    run.track(env, policy, agent.diagnose, agent=agent, replay=replay, collector=collector)
+    run.track(env, policy, diagnose, agent=agent, replay=replay, collector=collector)
 
     def learn(batch: TensorDict) -> None:
         run.log_update(update(batch))

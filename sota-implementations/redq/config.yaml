@@ -1,9 +1,10 @@
-# REDQ on MuJoCo: the paper and the authors' code.
+# REDQ on MuJoCo: the paper and the authors' code. preset=droq is DroQ.
 defaults:
   - replay
   - _self_
   - env: default
   - optional tuned: ${env}
+  - optional preset: none
 
 hydra:
   searchpath: [pkg://refrl.configs]
@@ -20,6 +21,8 @@ network:
   hidden_sizes: [256, 256]
   normalize_observations: false # by running statistics
   num_critics: 10 # N
+  dropout: 0.0 # after each hidden layer of the critics
+  layer_norm: false # after that, and before the ReLU
 
 optim:
   lr: 3.0e-4 # for the actor, the critics and the temperature

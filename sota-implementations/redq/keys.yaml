@@ -4,6 +4,7 @@ limits:
   loss.subset_size: a whole number from 1
   loss.target_entropy: a number, or auto
   loss.tau: a number from 0 to 1
+  network.dropout: a number from 0 to 1
   network.hidden_sizes: a list of layer sizes such as [256,256]
   network.num_critics: a whole number from 1 to 1000
   optim.lr: a number from 0

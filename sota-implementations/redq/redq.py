@@ -1,6 +1,7 @@
 """Randomized Ensembled Double Q-learning: off-policy, few frames; bounded continuous actions.
 
 Chen et al. (2021), arXiv:2101.05982: SAC with many critics and many updates for each frame.
+With preset=droq, Hiraoka et al. (2022), arXiv:2110.02034.
 Actions span -1 to 1 here; refrl scales them to the task's bounds.
 """
 
@@ -8,6 +9,7 @@ import math
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import Tensor, nn
@@ -41,21 +43,32 @@ class Actor(nn.Module):
 class Ensemble(nn.Module):
     """Q networks with stacked weights, so a subset is an index. The result is [n, batch, 1]."""
 
-    def __init__(self, size: int, inputs: int, hidden: list[int]) -> None:
+    def __init__(self, inputs: int, network: DictConfig) -> None:
         super().__init__()
+        size, hidden, self.dropout = network.num_critics, network.hidden_sizes, network.dropout
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for fan_in, fan_out in pairwise([inputs, *hidden, 1]):
             bound = math.sqrt(6 / (fan_in + fan_out))  # Xavier, drawn anew for every member
             self.weights.append(torch.empty(size, fan_in, fan_out).uniform_(-bound, bound))
             self.biases.append(torch.zeros(size, 1, fan_out))
+        normed = hidden if network.layer_norm else []
+        self.gains = nn.ParameterList(torch.ones(size, 1, width) for width in normed)
+        self.shifts = nn.ParameterList(torch.zeros(size, 1, width) for width in normed)
 
     def forward(self, observation: Tensor, action: Tensor, subset: Tensor | None = None) -> Tensor:
-        x = torch.cat([observation, action], -1)
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if subset is not None:
-                weight, bias = weight[subset], bias[subset]
-            x = torch.bmm(x.relu() if depth else x.expand(len(weight), -1, -1), weight) + bias
-        return x
+        weights, biases, gains, shifts = (
+            [stack if subset is None else stack[subset] for stack in stacks]
+            for stacks in (self.weights, self.biases, self.gains, self.shifts)
+        )
+        x = torch.cat([observation, action], -1).expand(len(weights[0]), -1, -1)
+        for depth in range(len(weights) - 1):
+            x = torch.bmm(x, weights[depth]) + biases[depth]
+            if self.dropout:  # always on: in DroQ's targets and its actor's loss too
+                x = F.dropout(x, self.dropout)
+            if gains:
+                x = F.layer_norm(x, x.shape[-1:]) * gains[depth] + shifts[depth]
+            x = x.relu()
+        return torch.bmm(x, weights[-1]) + biases[-1]
 
 
 class REDQ(nn.Module):
@@ -74,7 +87,7 @@ class REDQ(nn.Module):
             raise refrl.InputError("loss.subset_size must not exceed network.num_critics.")
 
         self.actor = Actor(inputs, actions, hidden)
-        self.critics = Ensemble(self.num_critics, inputs + actions, hidden)
+        self.critics = Ensemble(inputs + actions, cfg.network)
         self.target_critics = refrl.frozen_copy(self.critics)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(loss.initial_alpha)))
         self.actor_optimizer = refrl.Adam(self.actor.parameters(), optim.lr)

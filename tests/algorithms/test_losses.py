@@ -568,6 +568,8 @@ OFF_POLICY = {
     "ddpg": ("DDPG", BOX, lambda agent, batch: agent.critic_loss(batch)),
     "td3": ("TD3", BOX, lambda agent, batch: agent.critic_loss(batch)),
     "redq": ("REDQ", BOX, lambda agent, batch: agent.critic_loss(batch)),
+    "crossq": ("CrossQ", BOX, lambda agent, batch: agent.critic_loss(batch)),
+    "td3_bc": ("TD3BC", BOX, lambda agent, batch: agent.critic_loss(batch)),
     "iql": ("IQL", BOX, lambda agent, batch: agent.critic_loss(batch)),
     "discrete_iql": ("DiscreteIQL", CHOICE, lambda agent, batch: agent.critic_loss(batch)),
     "cql": ("CQL", BOX, lambda agent, batch: agent.critic_losses(batch)),

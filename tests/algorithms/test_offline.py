@@ -31,6 +31,19 @@ def test_finds_the_best_action_in_random_data(script, train, tmp_path):
         assert cloned.summary["eval_return_mean"] < 0.8
 
 
+@each_script(lambda script: "loss.inverse_temperature" in script.defaults)
+def test_cloning_trains_only_the_actor_and_as_the_whole_update_would(script, train, tmp_path):
+    dataset = record(tmp_path / "noise.npz", tasks.Noise(script.action_kinds[0]), 100)
+    task = [*script.on("Noise"), dataset, NOT_ONLINE]
+    cloned = train(script, *task, "preset=bc", "replay_buffer.prioritized=false")
+    whole = train(script, *task, "loss.inverse_temperature=1e-30")
+    for key, weight in cloned.weights.items():
+        expected = whole.weights if key.startswith("actor") else cloned.first_weights
+        assert key == "reward_scale" or torch.equal(weight, expected[key]), key
+    assert not identical(cloned.weights, whole.weights)
+    train(script, *task, "preset=bc", "replay_buffer.prioritized=true")
+
+
 @offline
 def test_goes_on_online_with_the_dataset_still_in_replay(script, train, tmp_path):
     task = tasks.Noise(script.action_kinds[0], "far")

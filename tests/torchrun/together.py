@@ -68,7 +68,8 @@ def every_script_trains():
         assert outcome.steps.shape == (1, 48) and outcome.parts["collector"].frames == 96
         ours, theirs = (saved(outcome, rank)["agent"] for rank in (RANK, 1 - RANK))
         assert not identical(ours, outcome.first_weights)
-        assert all(ours[key].equal(theirs[key]) for key in ours.keys() - {"noise"}), script.name
+        shared = [key for key in ours if key != "noise" and "running_" not in key]
+        assert all(ours[key].equal(theirs[key]) for key in shared), script.name
         with world.joined():
             first, second = world.gather(outcome.steps["observation"].cpu())
         assert not first.equal(second)

@@ -42,7 +42,7 @@ def published_scores(run: SavedRun) -> list[Published]:
     # No figure in the table is for a warm start, or for training offline and then online.
     if run.settings.get("init_from") or (run.dataset and run.frames):
         return []
-    algorithm = "bc" if run.preset == "bc" else run.algorithm
+    algorithm = run.preset if run.preset in ("bc", "droq") else run.algorithm
     task = _d4rl_name(run.dataset) if run.dataset else unversioned(run.env)
     rows = [
         row
