@@ -153,7 +153,8 @@ class World:
         told = RunError(GONE) if self.has_lost_one else error
         kind = next((i for i, each in enumerate(KINDS) if isinstance(told, each)), None)
         message = f"{type(told).__name__}: {told}" if kind is None else str(told)
-        first = ours = [self.rank, -1 if kind is None else kind, message]
+        ours: list[Any] = [self.rank, -1 if kind is None else kind, message]
+        first = ours
         with contextlib.suppress(RuntimeError):
             first = json.loads(self._store.compare_set("cause", "", json.dumps(ours)))
         rank, number, message = first

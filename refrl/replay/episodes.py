@@ -17,6 +17,10 @@ Arrays = dict[Any, np.ndarray]
 class EpisodeHold:
     """Keeps each environment's steps until its episode ends, so that no batch boundary cuts it."""
 
+    _held: Arrays
+    _starts: np.ndarray
+    _end: int
+
     def __init__(self, longest: int = 1_000_000) -> None:
         self._longest = longest
         self.load_state_dict({})
@@ -33,7 +37,7 @@ class EpisodeHold:
         for key, values in fields.items():
             self._held[key][:count, begin : self._end] = values
         # A resume, or a gap, may also have cut an episode short just before this batch.
-        ends = np.zeros((len(self._starts), 1 + length), bool)
+        ends = np.zeros((len(self._starts), 1 + length), np.bool_)
         ends[:, 0] = self._starts < begin
         ends[:count, 0] &= fields["is_init"][:, 0, 0]
         ends[:count, 1:] = fields[DONE][..., 0]

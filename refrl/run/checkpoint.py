@@ -110,7 +110,7 @@ class Checkpoints:
     def load_common(self) -> dict[str, Any] | None:
         """The newest that is whole in every process."""
         state = self.load() if world.leads else None
-        step = world.share(state and state["counters"][0])
+        step = world.share(state["counters"][0] if state else None)
         while step is not None:
             if not (state and state["counters"][0] <= step) and not (state := self.load(step)):
                 raise InputError(f"{self.folder} is empty, so the run cannot go on.")

@@ -57,7 +57,7 @@ class Team:
 
     def verify(self) -> None:
         ours = {
-            name: zlib.crc32(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+            name: zlib.crc32(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
             for name, weight in self._trained().items()
         }
         first, *others = world.gather(ours)

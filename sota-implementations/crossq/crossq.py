@@ -41,7 +41,7 @@ class BatchRenorm(nn.Module):
             d = torch.where(is_warm, ((mean - self.running_mean) / running_std).clamp(-5, 5), 0)
             self.running_mean.lerp_(mean, 0.01)
             self.running_var.lerp_(var, 0.01)
-            self.batches += 1
+            self.batches.add_(1)
         return ((x - mean) * (r / std) + d) * self.gain + self.shift
 
 

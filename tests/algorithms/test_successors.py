@@ -52,10 +52,7 @@ def test_td3_bc_follows_torchrls_loss_update_for_update():
         step("qvalue", seeded(loss.qvalue_loss, batch))
         if number % 2 == 0:
             agent.update_actor(batch)
-            # TorchRL's cloning term is a Huber loss: half the square, below an error of 1.
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(nn.functional, "smooth_l1_loss", nn.functional.mse_loss)
-                step("actor", seeded(loss.actor_loss, batch))
+            step("actor", seeded(loss.actor_loss, batch))
             for name in targets:
                 following = in_order(getattr(loss, f"target_{name}_network_params"))
                 for target, source in zip(following, params[name], strict=True):

@@ -52,7 +52,8 @@ def build_batched(settings: Settings, count: int, seed: int, render: bool) -> Ve
     takes_seed = is_named and "seed" not in kwargs
 
     def make(seed: int) -> Any:
-        more = {"seed": seed % (1 << 30)} if takes_seed else {}  # room to add a copy's index
+        # Small enough to add a copy's index to.
+        more: dict[str, Any] = {"seed": seed % (1 << 30)} if takes_seed else {}
         with (
             blaming(f"env.batched calls {name} with {kwargs | more}"),
             without_init_stats(),
