@@ -10,6 +10,8 @@ from refrl.datasets.transitions import Film
 from refrl.envs.observations import Observations
 from refrl.replay.memory import Memory, write_around
 
+FEW = 32  # frames
+
 
 class Frames:
     """Steps are known by their number, counted from the first that was ever stored.
@@ -77,7 +79,10 @@ class Frames:
             whole = (seen != seen[:, -1:]).any((1, 2))
         row, frame = np.nonzero(whole[:, None] | (np.arange(self._stack) == self._stack - 1))
         frames = observation.reshape(-1, *self._frames.shape[1:])
-        self._keep(numbers[rows], frames[torch.from_numpy(rows[row] * self._stack + frame)], whole)
+        picks = rows[row] * self._stack + frame
+        # A list of places would be one more copy to a GPU.
+        few = torch.stack([frames[i] for i in picks.tolist()]) if len(picks) <= FEW else None
+        self._keep(numbers[rows], frames[torch.from_numpy(picks)] if few is None else few, whole)
 
     def _keep(self, numbers: np.ndarray, frames: Tensor, whole: np.ndarray) -> None:
         if self._used + len(frames) > len(self._firsts):

@@ -200,6 +200,7 @@ OTHER_VALUES = {
     "loss.target_entropy": 5,
     "loss.lagrange_threshold": 1,
     "network.hidden_sizes": "[16,8]",
+    "network.actor_sizes": "[16,8]",
     "replay_buffer.size": 10,
     "reward.normalize": "false",
     "reward.scale": 7,

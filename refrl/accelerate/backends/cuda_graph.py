@@ -54,8 +54,8 @@ class CudaGraph:
             self._rehearse(lambda: _OnTheGpuAlone(traced).run(*inputs), changing)
         gc.collect()  # freeing an older graph in the middle of a capture would spoil it
         try:
-            self._pieces = _Pieces(traced, stream)
-            with torch.no_grad(), self._products.eagerly():
+            self._pieces = _Pieces(traced, stream, self._products)
+            with torch.no_grad():
                 self._outputs = self._pieces.capture(inputs)
             self._check(changing)
         except Exception as error:  # torch leaves its stream and generator unfit for eager work
@@ -104,9 +104,9 @@ class CudaGraph:
 class _Pieces(fx.Interpreter):
     """One graph, cut where processes exchange gradients: a capture then involves no other."""
 
-    def __init__(self, module: fx.GraphModule, stream: Any) -> None:
+    def __init__(self, module: fx.GraphModule, stream: Any, products: Products) -> None:
         super().__init__(module)
-        self.extra_traceback, self._stream = False, stream
+        self.extra_traceback, self._stream, self._products = False, stream, products
         self._graphs: list[Any] = []
         self._exchanged: list[Tensor] = []
 
@@ -123,7 +123,8 @@ class _Pieces(fx.Interpreter):
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is not TOTAL:
-            return super().call_function(target, args, kwargs)
+            with self._products.eagerly():
+                return super().call_function(target, args, kwargs)
         self._capturing.close()
         self._exchanged.append(args[0])
         self._begin()

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
@@ -36,7 +36,7 @@ def build_batched(settings: Settings, count: int, seed: int, render: bool) -> Ve
         if spec is None or spec.vector_entry_point is None:
             singles = [partial(build_single, settings, render)] * count
             return Vector(SyncVectorEnv(singles, copy=False), settings, None)
-        factory = partial(gymnasium.make_vec, spec.id)
+        factory = cast(Callable[..., Any], partial(gymnasium.make_vec, spec.id))
     if limit := settings["max_episode_steps"]:
         if not _takes(factory, "max_episode_steps"):
             raise InputError(
@@ -52,8 +52,7 @@ def build_batched(settings: Settings, count: int, seed: int, render: bool) -> Ve
     takes_seed = is_named and "seed" not in kwargs
 
     def make(seed: int) -> Any:
-        # Small enough to add a copy's index to.
-        more: dict[str, Any] = {"seed": seed % (1 << 30)} if takes_seed else {}
+        more = {"seed": seed % (1 << 30)} if takes_seed else {}  # room to add a copy's index
         with (
             blaming(f"env.batched calls {name} with {kwargs | more}"),
             without_init_stats(),
