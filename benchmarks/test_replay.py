@@ -45,6 +45,7 @@ def test_replay(benchmark, storage, sampler, size, operation, tmp_path):
     task = SimpleNamespace(
         spaces=Spaces(observations, Actions(Box(-1, 1, (6,)))), num_envs=1, dataset=None
     )
+    task.buffer_names, task.collectors = [], []
     replay, chunk, errors = (
         refrl.make_replay_buffer(task, cfg),
         make_steps(observations, 10_000),

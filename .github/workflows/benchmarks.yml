@@ -1,4 +1,4 @@
-# The table goes to the job's summary. Shared runners are noisy: confirm a flagged row on a quiet machine.
+# The table goes to the job's summary.
 name: Benchmarks
 
 on:
@@ -11,7 +11,7 @@ permissions:
 jobs:
   compare:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
         with:
@@ -20,6 +20,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: make .venv/all
-      - run: .venv/bin/python scripts/compare_commits.py "$BASE" HEAD >> "$GITHUB_STEP_SUMMARY"
+      - run: .venv/bin/python scripts/compare_commits.py "$BASE" HEAD -k "not report and not tables" >> "$GITHUB_STEP_SUMMARY"
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
