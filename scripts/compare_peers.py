@@ -1,4 +1,4 @@
-"""Compare refrl's speed with that of Stable-Baselines3, SBX, d3rlpy and Rejax, in Markdown tables.
+"""Compare refrl's speed with that of Stable-Baselines3, SBX, d3rlpy, Rejax and RLtools.
 
 The peers are installed from PyPI on first use, each in an environment of its own in refrl's cache.
 Every measurement is a fresh process on one core. Run it on an idle Linux machine.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .rows import ACTION_SIZE, OBSERVATION_SIZE, Row
+from .rows import Row
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,9 @@ class Network:
         """Forward, the weights' gradients and the hidden layers' gradients."""
         return 3 * self.forward - 2 * self.inputs * self.hidden_sizes[0]
 
-    @property
-    def action_gradient(self) -> int:
+    def action_gradient(self, observations: int) -> int:
         """A critic's forward pass, and the way back to the action with the weights fixed."""
-        return 2 * self.forward - 2 * OBSERVATION_SIZE * self.hidden_sizes[0]
+        return 2 * self.forward - 2 * observations * self.hidden_sizes[0]
 
 
 def _pong_flops() -> int:
@@ -40,18 +39,19 @@ def flops_per_step(row: Row) -> float | None:
     """Counted as dense. None for the rows whose time goes mostly elsewhere."""
     if not row.hidden_sizes:
         return _pong_flops()
-    if row.batch_size is None or {"env.name=Taxi-v4", "env.name=CartPole-v1"} & {*row.overrides}:
-        return None
-    critic = Network(OBSERVATION_SIZE + ACTION_SIZE, row.hidden_sizes, 1)
-    value = Network(OBSERVATION_SIZE, row.hidden_sizes, 1)
+    observations, actions = row.sizes
+    critic = Network(observations + actions, row.hidden_sizes, 1)
+    value = Network(observations, row.hidden_sizes, 1)
     learns_spread = row.algorithm in ("sac", "redq", "cql")
-    actor = Network(OBSERVATION_SIZE, row.hidden_sizes, ACTION_SIZE * (2 if learns_spread else 1))
+    actor = Network(observations, row.hidden_sizes, actions * (2 if learns_spread else 1))
+    if "env.batched=true" in row.overrides:  # acting, and four passes
+        return actor.forward + value.forward + 4 * (actor.train + value.train)
 
     def critic_update(targets: int, trained: int) -> int:
         return actor.forward + targets * critic.forward + trained * critic.train
 
     def actor_update(critics: int) -> int:
-        return actor.train + critics * critic.action_gradient
+        return actor.train + critics * critic.action_gradient(observations)
 
     per_sample = {
         "sac": critic_update(targets=2, trained=2) + actor_update(critics=2),
@@ -63,7 +63,7 @@ def flops_per_step(row: Row) -> float | None:
         # Once updated, the value network is read again: at this state and at the next.
         "iql": 2 * (critic.forward + critic.train + value.forward) + value.train + actor.train,
     }
-    if row.algorithm not in per_sample:
+    if row.algorithm not in per_sample or row.batch_size is None:
         return None
     acting = 0 if row.offline else actor.forward
     return row.batch_size * per_sample[row.algorithm] + acting

@@ -42,6 +42,7 @@ class Bench:
             "sb3": ["peers.train_baselines", "stable_baselines3"],
             "sbx": ["peers.train_baselines", "sbx"],
             "rejax": ["peers.train_rejax"],
+            "rltools": ["peers.train_rltools"],
             "d3rlpy": ["peers.train_d3rlpy", str(self.dataset)],
         }[side]
         window = ROWS[name].window(side, scale)

@@ -33,6 +33,8 @@ class Row:
     # None where an update takes the whole rollout.
     batch_size: int | None = 256
     offline: bool = False
+    # Of the observation and the action, for the floor.
+    sizes: tuple[int, int] = (OBSERVATION_SIZE, ACTION_SIZE)
 
     def window(self, side: str, scale: float) -> int:
         return max(1, round(self.windows[side] * scale / self.period)) * self.period
@@ -84,6 +86,7 @@ def _batched(num_envs: int, rollouts: dict[str, int], targets: dict[str, float])
         targets=targets,
         hidden_sizes=(64, 64),
         batch_size=frames // 8,
+        sizes=(4, 2),
     )
 
 
@@ -154,6 +157,18 @@ ROWS = {
         warm_up=RANDOM_FRAMES + 25,
         windows={OURS: 725, "sb3": 275, "sbx": 575},
         targets={"sb3": 2.5, "sbx": 1.25},
+    ),
+    "sac_small": Row(
+        "SAC, Pendulum, 64x64, batch 128",
+        "sac",
+        ("env.name=Pendulum-v1", *_off_policy(utd_ratio=1)[1:]),
+        period=250,
+        warm_up=RANDOM_FRAMES + 500,
+        windows={OURS: 5000, "rltools": 8000},
+        targets={"rltools": 1},
+        hidden_sizes=(64, 64),
+        batch_size=128,
+        sizes=(3, 1),
     ),
     "td3": Row(
         "TD3, HalfCheetah, 256x256",
