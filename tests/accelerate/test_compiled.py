@@ -53,7 +53,13 @@ def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
 def rest(x, starts):
     """What only the scripts that are not compiled here do."""
     wide = (x[:, :1] * torch.linspace(-9, 9, 4096)).tanh()  # large enough for the rational form
-    return x.amax(-1), x > 0, (x * ~starts).clamp(-1, 1) + torch.randn_like(x), wide
+    return (
+        x.amax(-1),
+        x > torch.zeros(3),
+        x > 0,
+        (x * ~starts).clamp(-1, 1) + torch.randn_like(x),
+        wide,
+    )
 
 
 def edits(train):
@@ -133,7 +139,8 @@ def test_onednn_and_bf16_compile_and_a_damaged_cache_file_is_built_again(tmp_pat
 def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
     leaves = []
     traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
-    here = aot._key(traced, leaves)
-    assert aot._key(traced, leaves) == here
+    here = aot._key(traced, leaves, Products())
+    assert aot._key(traced, leaves, Products()) == here
+    assert aot._key(traced, leaves, Products(own=True)) != here
     monkeypatch.setattr("refrl.base.machine._cpu_info", lambda: {"flags": "sse2"})
-    assert aot._key(traced, leaves) != here
+    assert aot._key(traced, leaves, Products()) != here

@@ -120,9 +120,12 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
     monkeypatch.setattr(aot, "has_product", functools.cache(product.has_product.__wrapped__))
     product.load_product.cache_clear()
     inputs, leaves = tuple(torch.randn(2, 16, 16)), []
-    graph = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}).graph
+    traced, built = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}), []
+    monkeypatch.setattr(aot, "_build", lambda graph, *_: built.append(graph.code))
+    monkeypatch.setattr(aot, "_open", lambda path: None)
     for _ in range(2):
-        assert aot._rerouted(graph, inputs, Products(own=True)) is graph
+        aot.compile_trace(traced, leaves, Products(own=True), "mm")
+    assert built == [traced.graph.code] * 2
     warnings = capsys.readouterr().err
     assert "no-such-flag" in warnings and warnings.count("Warning:") == 1
 

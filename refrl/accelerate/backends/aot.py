@@ -17,10 +17,11 @@ import torch
 from filelock import FileLock
 from torch import Tensor, fx
 
+from refrl.accelerate.backends.numbers import lift_numbers
 from refrl.accelerate.capture.layout import NotCapturable
 from refrl.accelerate.capture.trace import Trace
 from refrl.accelerate.matmul.product import DECLARATION, OPERATOR, has_product
-from refrl.accelerate.matmul.routes import Products, reroute
+from refrl.accelerate.matmul.routes import PRODUCTS, Products, reroute
 from refrl.base.errors import say
 from refrl.base.files import cache_dir, damage_in, replacing
 from refrl.base.global_rng import forked_randomness
@@ -50,11 +51,14 @@ def has_compiler() -> bool:
 
 def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: str) -> Code:
     """Code that takes the arguments' tensors and the state, and returns the outputs."""
-    examples = tuple(tensor.detach() for tensor in (*leaves, *trace.state))
+    graph, numbers = lift_numbers(trace.graph)
+    examples = tuple(tensor.detach() for tensor in (*leaves, *trace.state, *numbers))
     if any(tensor.is_cuda for tensor in examples):
         raise NotCapturable("its arguments are on the CPU, and other tensors of it on the GPU")
-    trace = dataclasses.replace(trace, graph=_rerouted(trace.graph, examples, products))
-    path = cache_dir() / "compiled" / f"{_key(trace, leaves)}.pt2"
+    multiplies = any(node.target in PRODUCTS for node in graph.graph.nodes)
+    products = products._replace(own=products.own and multiplies and has_product())
+    key = _key(dataclasses.replace(trace, graph=graph), leaves, products)
+    path = cache_dir() / "compiled" / f"{key}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
     code = _load(path)
     if code is None:
@@ -64,25 +68,16 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
                 if not has_compiler():
                     raise NotCapturable("it runs on the CPU, and no C++ compiler was found")
                 say(f"Compiling {name}. Later runs with these settings reuse the result.")
-                _build(trace.graph, examples, path)
+                _build(reroute(graph, examples, products), examples, path)
                 code = _open(path)
-    return code
+    return lambda inputs: code(inputs + numbers)
 
 
-def _rerouted(
-    graph: fx.GraphModule, examples: tuple[Tensor, ...], products: Products
-) -> fx.GraphModule:
-    rerouted = reroute(graph, examples, products)
-    if rerouted.graph.find_nodes(op="call_function", target=OPERATOR) and not has_product():
-        return reroute(graph, examples, products._replace(own=False))
-    return rerouted
-
-
-def _key(trace: Trace, leaves: list[Tensor]) -> str:
+def _key(trace: Trace, leaves: list[Tensor], products: Products) -> str:
     """Covers the CPU, because machines of different kinds may share a home folder."""
     shapes = [(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
     machine = (torch.__version__, cpu_identity(), torch.get_num_threads())
-    identity = repr((trace.fingerprint(), shapes, machine, OPTIONS))
+    identity = repr((trace.fingerprint(), shapes, machine, products.identity(), OPTIONS))
     return hashlib.sha256(identity.encode()).hexdigest()
 
 

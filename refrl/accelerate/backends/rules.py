@@ -10,6 +10,8 @@ from torch import Tensor
 from refrl.accelerate.capture.layout import NotCapturable
 
 aten = torch.ops.aten
+# `lift_numbers` leaves these alone, so the loop over every weight keeps them in registers.
+times, plus = aten.mul.Scalar, aten.add.Scalar
 
 
 def adam_step(
@@ -40,15 +42,16 @@ def adam_step(
             param.mul_(1 - lr * weight_decay)
         elif weight_decay:
             grad = grad + weight_decay * param
-        mean.copy_(mean + (1 - beta1) * (grad - mean))
-        square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+        mean.copy_(mean + times(grad - mean, 1 - beta1))
+        square.copy_(times(square, beta2) + times(grad, 1 - beta2) * grad)
         if amsgrad:
             square = maxima[i].copy_(torch.maximum(maxima[i], square))
         # Stacked, so that the powers are computed once and not again for every element.
         if i == 0:
             count = torch.stack(steps).double()
             corrections = torch.cat([lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]).float()
-        param.sub_(corrections[i] * mean / (square.sqrt() * corrections[len(steps) + i] + eps))
+        root = plus(square.sqrt() * corrections[len(steps) + i], eps)
+        param.sub_(corrections[i] * mean / root)
 
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:

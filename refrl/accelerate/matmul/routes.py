@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,11 @@ class Products(NamedTuple):
     bf16: bool = False
     own: bool = False  # product.cpp
     rearrange: bool = True
+
+    def identity(self) -> tuple[Any, ...]:
+        """All that `reroute` depends on beside the graph, so that a cached build can skip it."""
+        rules = [Path(__file__).with_name(name).read_bytes() for name in ("routes.py", "tanh.py")]
+        return self, rules, self.bf16 and _emulates_bf16(torch.empty(0))
 
     def eagerly(self) -> AbstractContextManager[Any]:
         """For code that is not compiled, where only the precision applies."""

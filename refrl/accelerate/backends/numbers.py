@@ -1,0 +1,68 @@
+"""Makes a graph's Python numbers its inputs, so that one compilation serves every gamma and tau."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+aten = torch.ops.aten
+PRECISIONS = (torch.float32, torch.float64)
+ARITHMETIC = ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_")
+OTHERS = ("rsub", "lerp", "lerp_", "gt", "ge", "lt", "le")
+CLAMPS = ("clamp", "clamp_", "clamp_min", "clamp_min_", "clamp_max", "clamp_max_")
+# An operation that may be given numbers, and the one that takes tensors in their places.
+WITH_TENSORS: dict[Any, Any] = {
+    **{getattr(aten, name).Tensor: getattr(aten, name).Tensor for name in ARITHMETIC},
+    **{getattr(aten, name).Scalar: getattr(aten, name).Tensor for name in OTHERS},
+    **{getattr(aten, name).default: getattr(aten, name).Tensor for name in CLAMPS},
+    aten.pow.Scalar: aten.pow.Tensor_Tensor,
+    aten.scalar_tensor.default: aten.clone.default,
+}
+
+
+def lift_numbers(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
+    """A graph with one more input for each precision, and the values for those inputs.
+
+    Each use gets a place of its own: two settings that happen to be equal must not share one.
+    """
+    graph = copy.deepcopy(module.graph)
+    _split_soft_updates(graph)
+    lifted: dict[torch.dtype, tuple[fx.Node, list[float]]] = {}
+
+    def as_input(number: float, dtype: torch.dtype, user: fx.Node) -> fx.Node:
+        if dtype not in lifted:
+            with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
+                lifted[dtype] = graph.placeholder(f"numbers_{len(lifted)}"), []
+        source, values = lifted[dtype]
+        values.append(number)
+        with graph.inserting_before(user):
+            return graph.call_function(aten.select.int, (source, 0, len(values) - 1))
+
+    for node in list(graph.nodes):
+        is_number = [type(arg) in (int, float) for arg in node.args]
+        if node.target in WITH_TENSORS and any(is_number) and (dtype := _precision(node)):
+            args = zip(node.args, is_number, strict=True)
+            node.args = tuple(as_input(arg, dtype, node) if lift else arg for arg, lift in args)
+            node.kwargs = {} if node.target is aten.scalar_tensor.default else node.kwargs
+            node.target = WITH_TENSORS[node.target]
+    numbers = [torch.tensor(values, dtype=dtype) for dtype, (_, values) in lifted.items()]
+    return fx.GraphModule(module, graph), numbers
+
+
+def _precision(node: fx.Node) -> torch.dtype | None:
+    """What torch rounds the number to: the result's type, or in a comparison the operand's."""
+    for each in (node, *node.all_input_nodes[:1]):
+        if (dtype := getattr(each.meta.get("val"), "dtype", None)) != torch.bool:
+            return dtype if dtype in PRECISIONS else None
+    return None
+
+
+def _split_soft_updates(graph: fx.Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=aten._foreach_lerp_.Scalar):
+        targets, sources, weight = node.args
+        for target, source in zip(targets, sources, strict=True):
+            with graph.inserting_before(node):
+                step = graph.call_function(aten.lerp_.Scalar, (target, source, weight))
+                step.meta["val"] = target.meta["val"]
+        graph.erase_node(node)
