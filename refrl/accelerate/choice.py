@@ -25,10 +25,14 @@ def should_compile(cfg: DictConfig, updates_per_frame: float, earlier: bool | No
         updates = offline_steps(cfg) + frames * updates_per_frame
         saving = updates * SAVED_PER_UPDATE + frames / cfg.env.num_envs * SAVED_PER_ACTION
         wanted = cfg.device != "mps" and saving > COMPILATION if earlier is None else earlier
-    if wanted and not has_compiler():
-        say("No working C++ compiler was found, so this run is eager: the same, but slower.")
-        return False
     return wanted
+
+
+def can_build(cfg: DictConfig, earlier: bool) -> bool:
+    """A run that began without a compiler goes on so, and stays exact, unless it is told to."""
+    if not (found := has_compiler()) and torch.device(cfg.device).type != "cuda":
+        say("No working C++ compiler was found. This run gives eager's results, and is slower.")
+    return found and (earlier or cfg.compile is True)
 
 
 def can_run_own_product() -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from refrl.accelerate.backends.aot import Code, compile_trace
 from refrl.accelerate.backends.cuda_graph import CudaGraph
+from refrl.accelerate.backends.interpreted import interpret
 from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten
 from refrl.accelerate.capture.no_waits import no_waits
@@ -33,6 +34,7 @@ class Accelerator:
     compile: bool
     products: Products = field(default_factory=Products)
     on_gpu: bool = False
+    builds: bool = True  # without a C++ compiler, graphs on the CPU are interpreted
     # Entered while tracing and compiling, which change no state and so may be cut short.
     interruptible: Callable[[], AbstractContextManager[Any]] = nullcontext
     seconds: float = 0.0
@@ -49,7 +51,7 @@ class Accelerator:
 
     @property
     def compiled(self) -> bool:
-        return self.compile and not self.eager
+        return self.compile and (self.builds or self.on_gpu) and not self.eager
 
     def recheck(self) -> None:
         """Trace every function again at its next call: a net for what `Watch` cannot see."""
@@ -132,14 +134,15 @@ class Accelerated:
     def _capture(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
         # By the arguments, because a run on the GPU may act on a CPU copy of its policy.
         on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
-        rules = {} if on_gpu else DECOMPOSITIONS
+        builds = self._accelerator.builds and not on_gpu
+        rules = DECOMPOSITIONS if builds else {}
         if layout in self.graphs:
             old, code = self.graphs[layout]
             return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves, rules)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
         traced = trace(self.__wrapped__, layout, leaves, rules)
-        build = CudaGraph if on_gpu else compile_trace
+        build = CudaGraph if on_gpu else compile_trace if builds else interpret
         return traced, build(traced, leaves, self._accelerator.products, self.name)
 
     def _retrace(self, old: Trace, trace_again: Callable[[], Trace]) -> Trace:

@@ -12,7 +12,7 @@ from tensordict import TensorDict
 from torch import nn
 
 from refrl.accelerate.capture.no_waits import replaced
-from refrl.accelerate.choice import choose_products, should_compile
+from refrl.accelerate.choice import can_build, choose_products, should_compile
 from refrl.accelerate.exchange import Averager
 from refrl.accelerate.function import Accelerator
 from refrl.base.errors import Finished, InputError, Interrupted, RunError, say
@@ -66,10 +66,12 @@ class Session:
         earlier = self._resumed["accelerator"] if self._resumed else {}
         world.use(self.device)
         compiles = should_compile(cfg, updates_per_frame, earlier.get("compile"))
+        builds = not compiles or can_build(cfg, earlier.get("builds", True))
         self.accelerator = Accelerator(
             compile=all(world.gather(compiles)),
             products=choose_products(cfg, earlier),
             on_gpu=self.device.type == "cuda",
+            builds=all(world.gather(builds)),
             interruptible=signals.interruptible,
         )
         torch.set_num_threads(cfg.threads)
@@ -233,6 +235,7 @@ class Session:
         self._done_at["checkpoint"], self._signals.save = self.step, False
         accelerator, products = self.accelerator, self.accelerator.products
         choices = {"compile": accelerator.compile, "onednn": products.onednn, "own": products.own}
+        choices["builds"] = accelerator.builds
         state = {
             "id": self.folder.summary["id"],
             "counters": (self.step, self.frames, self.updates, self._done_at),

@@ -12,6 +12,7 @@ from torch import nn
 
 import refrl
 from refrl.accelerate.function import Accelerator
+from tests.harness import assert_same_run
 
 SCALE = 1.0
 
@@ -373,8 +374,13 @@ def test_a_bug_in_the_function_shows_as_itself(uncompiled_graphs, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_without_a_compiler_the_run_is_eager_and_says_so_once(train, monkeypatch, capsys):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    run = train("td3", "env=pendulum", "compile=true")
-    assert (run.summary["status"], run.summary["compiled"]) == ("finished", False)
-    assert capsys.readouterr().err.count("eager") == 1
+@pytest.mark.parametrize("name", ["td3", "ppo"])
+def test_without_a_compiler_the_trace_runs_and_gives_eagers_bits(name, train, monkeypatch, capsys):
+    task = [name, "env=pendulum"]
+    with monkeypatch.context() as machine:
+        machine.setenv("CXX", "no-such-compiler")
+        run = train(*task, "compile=true", stop_at=64)
+    accelerator = run.parts["run"]._session.accelerator
+    assert all(each.graphs for each in accelerator.functions) and not accelerator.eager
+    assert not run.summary["compiled"] and capsys.readouterr().err.count("No working C++") == 1
+    assert_same_run(train.resume(name, run, "compile=auto"), train(*task))
