@@ -15,6 +15,8 @@ from refrl.envs.records import MASK, next_of, split
 
 STACK_BLOCK = 8192
 
+LEAST_PIECES = 32  # of a dataset, for each process
+
 
 class Film(NamedTuple):
     """A dataset's images, each held once."""
@@ -34,20 +36,25 @@ def take_films(episodes: Episodes, keys: Iterable[Any]) -> dict[Any, Film]:
 
 
 def share_of(rows: TensorDict, films: dict[Any, Film]) -> tuple[TensorDict, dict[Any, Film]]:
-    """This process's part of a dataset, so that its part of the new frames is not outweighed."""
+    """This process's part of a dataset, so that its part of the new frames is not outweighed.
+
+    Pieces are dealt out from all over it: a file often holds one source after another.
+    """
     starts = rows["is_init"].numpy().ravel()
-    cuts = np.arange(world.size + 1) * len(rows) // world.size
-    if films:  # an image's stack reaches back to its episode's start
-        allowed = np.append(np.flatnonzero(starts), len(rows))
-        cuts = allowed[abs(allowed[:, None] - cuts).argmin(0)]
-    if not np.diff(cuts).all():
+    cuts = starts.copy()
+    if not films:  # an image's stack reaches back to its episode's start
+        cuts[:: -(-len(rows) // (LEAST_PIECES * world.size))] = True
+    pieces = cuts.cumsum() - 1
+    if pieces[-1] < world.size - 1:
         raise InputError(f"The dataset has too few episodes for {world.size} processes to share.")
-    start, stop = cuts[world.rank : world.rank + 2].tolist()
-    episodes = slice(starts[:start].sum(), starts[:stop].sum())
-    films = {
-        k: Film(film.successors[start:stop], film.firsts[episodes]) for k, film in films.items()
-    }
-    return rows[start:stop], films
+    rounds = np.random.default_rng(0).random((pieces[-1] // world.size + 1, world.size))
+    is_ours = rounds.argsort(1).ravel()[pieces] == world.rank
+    ours, episodes = torch.from_numpy(is_ours), torch.from_numpy(is_ours[starts])
+    share = rows[ours]
+    is_cut_short = torch.from_numpy(~np.roll(is_ours, -1)[is_ours, None]) & ~share["next", "done"]
+    share["next", "done"] |= is_cut_short  # so that no n-step return reads on into another piece
+    share["next", "truncated"] |= is_cut_short
+    return share, {k: Film(f.successors[ours], f.firsts[episodes]) for k, f in films.items()}
 
 
 def to_transitions(episodes: Episodes, frame_stack: int, omit: Container[Any] = ()) -> TensorDict:

@@ -159,8 +159,9 @@ class Job:
         if (width := folder.summary.get("processes", 1)) != world.size:
             raise InputError(
                 f"{folder.path} ran as {width} process{'es' * (width > 1)}, not {world.size}, and "
-                "each has its own environments, replay and random numbers. Resume with as many, "
-                f"or start a new run from its weights with init_from={folder.path}"
+                "each has its own environments, replay and random numbers. Resume it under "
+                f"`torchrun --nproc-per-node {width}`, or start a new run from its weights with "
+                f"init_from={folder.path}"
             )
         return cfg, [], False
 

@@ -25,6 +25,11 @@ def shares_of(cfg: DictConfig) -> dict[str, int]:
             f"{', '.join(f'{key}={counts[key]}' for key in odd)} evenly. "
             f"The nearest that divide: {' '.join(nearest)}"
         )
+    if counts.get("optim.batch_size") == size:
+        raise InputError(
+            f"optim.batch_size={size} leaves one row to each process, and a minibatch's statistics "
+            f"need more. Use at least {2 * size}."
+        )
     return {key: count // size for key, count in counts.items()}
 
 

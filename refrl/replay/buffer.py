@@ -235,6 +235,10 @@ class Replay(ReplayBuffer):
         if state["dataset"] not in self._fingerprints:
             raise InputError("dataset: its content has changed since the checkpoint was saved.")
         self._frames, self._frames_served, self._samples, self._rows_needed = state["counts"]
+        if state["steps"] and state["steps"]["start"] not in (0, self._from_dataset):
+            # The run has gained online frames, so this process now has only a share of the dataset.
+            Uniform.load_state_dict(self._sampler, state["sampler"])
+            return
         self._grow(state.get("capacity", 0))
         self._is_ready = False
         if state["steps"] is None:

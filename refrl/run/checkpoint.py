@@ -113,7 +113,9 @@ class Checkpoints:
         step = world.share(state["counters"][0] if state else None)
         while step is not None:
             if not (state and state["counters"][0] <= step) and not (state := self.load(step)):
-                raise InputError(f"{self.folder} is empty, so the run cannot go on.")
+                raise InputError(
+                    f"{self.folder} is empty, so the run cannot go on. init_from= takes weights."
+                )
             steps = world.gather(state["counters"][0])
             if (step := min(steps)) == max(steps):
                 break

@@ -52,6 +52,7 @@ def test_they_update_stop_resume_and_fail_as_one(tmp_path):
         "cpu",
         "two_halves_make_the_whole_update",
         "a_signal_to_one_stops_both_and_the_resume_is_exact",
+        "a_dataset_is_dealt_from_all_over_also_when_a_resume_adds_frames",
         "one_may_trace_again_or_fall_back_alone",
         "a_failure_in_one_ends_both_with_its_cause",
         "bad_input_is_refused_once",

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -74,7 +75,26 @@ def every_script_trains():
             first, second = world.gather(outcome.steps["observation"].cpu())
         assert not first.equal(second)
         if script.offline:  # the dataset is dealt out, so that new frames weigh as they would
-            assert len(outcome.parts["replay"]) == 48 + [50, 51][RANK]
+            with world.joined():
+                assert sum(world.gather(len(outcome.parts["replay"]))) == 96 + 101
+
+
+def a_dataset_is_dealt_from_all_over_also_when_a_resume_adds_frames():
+    script, path = SCRIPTS["td3_bc"], Path("counted.npz").absolute()
+    numbers = np.arange(1000, dtype=np.float32)  # one long episode
+    arrays = {"observations": numbers[:, None].repeat(3, 1), "rewards": numbers}
+    arrays |= {"actions": np.zeros((1000, 2), np.float32), "terminals": numbers == 999}
+    once(lambda: np.savez(path, **arrays))
+    task = [*script.on("Noise"), f"dataset={path}", *BRIEF, "replay_buffer.n_step=2"]
+    offline = train(script, *task, "collector.total_frames=0")
+    assert len(offline.parts["replay"]) == 1000
+    meet()
+    rows = train.resume(script, offline, "collector.total_frames=16").parts["replay"][:-8]
+    ours, steps = rows["observation"][:, 0], rows["steps_to_next_obs"][:, 0]
+    with world.joined():
+        assert torch.cat(world.gather(ours)).sort().values.tolist() == numbers.tolist()
+    assert abs(ours.mean() - 500) < 20 and steps.float().mean() > 1.9
+    assert rows["next", "reward"][:, 0].allclose(ours + 0.99 * (steps - 1) * (ours + 1))
 
 
 def statistics_and_rows_cover_both():
@@ -194,6 +214,7 @@ def bad_input_is_refused_once():
     sac = SCRIPTS["sac"]
     for overrides, message in [
         (["env.num_envs=1", "optim.batch_size=9"], "optim.batch_size=10 env.num_envs=2"),
+        (["optim.batch_size=2"], "one row to each process"),
         ([f"seed={RANK}"], "seed is 0 in process 0 and 1 in process 1"),
         (["device=cuda:0"], "one device for all processes"),
     ]:

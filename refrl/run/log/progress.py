@@ -30,6 +30,7 @@ class Progress:
         return ", ".join(f"{name} {value:,.1f}" for name, value in self._returns.items())
 
     def update(self, step: int) -> None:
+        step = min(step, self._total)  # the last step of all environments may pass the budget
         if self._bar is not None:
             self._bar.update(step - self._bar.n)
         elif (
