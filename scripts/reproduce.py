@@ -52,7 +52,7 @@ class Row:
 
 
 def load_suite(name: str, data: Path = Path()) -> list[Row]:
-    path = Path(name) if name.endswith(".yaml") else SUITES / f"{name}.yaml"
+    path = Path(name) if name.lower().endswith((".yaml", ".yml")) else SUITES / f"{name}.yaml"
     if not path.is_file():
         known = sorted(suite.stem for suite in SUITES.glob("*.yaml"))
         raise InputError(
@@ -66,6 +66,9 @@ def load_suite(name: str, data: Path = Path()) -> list[Row]:
             raise InputError(f"{path}: {name} is not a field.{nearest(str(name), FIELDS)}")
         for name in (name for name in REQUIRED if name not in entry):
             raise InputError(f"{path}: an entry lacks {name}.")
+        for name in ("steps", "seeds", "steps_per_second"):
+            if type(entry[name]) not in (int, float):
+                raise InputError(f"{path}: {name} must be a number, not {entry[name]!r}.")
     return [row for entry in entries for row in _rows_of(entry, data)]
 
 
@@ -76,7 +79,7 @@ def _rows_of(entry: dict[str, Any], data: Path) -> Iterator[Row]:
     for task in tasks:
         values = {"task": task, "family": task.partition("_")[0], "data": data.absolute()}
         yield Row(
-            name=f"{entry.get('name', entry['script'])}_{task.lower()}",
+            name=f"{entry.get('name') or entry['script']}_{task.lower()}",
             script=entry["script"],
             overrides=[
                 part.format(**values) for part in entry.get("overrides", "env={task}").split()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from refrl.base.errors import InputError
 
-HEADER = re.compile(r'(?:^|([,;\t]))"?(step)"?(?:([,;\t])|$)', re.IGNORECASE)
+HEADER = re.compile(r'(?:^|([,;\t])) *"?(step)"? *(?:([,;\t])|$)', re.IGNORECASE)
 STEP = re.compile(r"\d+(\.0|(\.\d+)?[eE]\+?\d+)?")  # not 1.000, which may be a thousand
 
 

@@ -64,4 +64,4 @@ def read_keys(folder: Path = CONFIGS) -> Keys:
     shared, theirs = flat(read_yaml(CONFIGS / "keys.yaml")), flat(read_yaml(own))
     ratios = [*theirs.pop("updates_per_frame", []), *shared.pop("updates_per_frame")]
     limits = {key.removeprefix("limits."): str(text) for key, text in (shared | theirs).items()}
-    return Keys(limits, ratios)
+    return Keys({key: " ".join(text.split()) for key, text in limits.items()}, ratios)

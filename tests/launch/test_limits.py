@@ -70,3 +70,7 @@ def test_a_misspelt_field_of_a_suite_is_named(tmp_path):
     (tmp_path / "mine.yaml").write_text(entry, encoding="utf-8")
     printed = finish(launch(ROOT / "scripts" / "reproduce.py", "mine.yaml", cwd=tmp_path), 2)
     assert "overides is not a field. Did you mean overrides?" in printed
+    entry = entry.replace("overides", "name").replace("seeds: 1", "seeds: '1'")
+    (tmp_path / "mine.YAML").write_text(entry, encoding="utf-8")
+    printed = finish(launch(ROOT / "scripts" / "reproduce.py", "mine.YAML", cwd=tmp_path), 2)
+    assert "seeds must be a number, not '1'" in printed

@@ -196,6 +196,7 @@ SAVED_AGAIN = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
     "sorted": newest_first,
+    "spaced names": lambda text: " " + text.replace(",", " , ", 1),
     "decorated": lambda text: "My run\n\n" + text.upper().replace("\n", "\n,,\n"),
     "no last newline": str.strip,
     "notes": with_notes,
