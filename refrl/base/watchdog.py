@@ -1,6 +1,7 @@
 """Notices a `step`, `reset` or `close` that does not return, from a thread and at no cost."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import select
@@ -26,7 +27,12 @@ GiveUp = Callable[[str], None] | None
 
 def _call_in_progress() -> tuple[FrameType | None, str]:
     """The outermost such call, and the line that is running."""
+    # In Python 3.11, a collection here lets the main thread run on, and free the frame being read.
+    collects = gc.isenabled()
+    gc.disable()
     stack = list(traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0]))
+    if collects:
+        gc.enable()
     calls = [frame for frame, _ in stack if frame.f_code.co_name in ("step", "reset", "close")]
     return calls[-1] if calls else None, f"{stack[0][0].f_code.co_filename}:{stack[0][1]}"
 

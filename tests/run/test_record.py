@@ -347,6 +347,19 @@ def test_a_hung_step_is_reported_and_a_signal_ends_the_run(how, workers, tmp_pat
     assert Checkpoints(tmp_path / "run").load()["counters"][0] == 48
 
 
+def test_no_garbage_is_collected_while_the_watchdog_reads_another_threads_frames(monkeypatch):
+    walk, seen = watchdog.traceback.walk_stack, []
+
+    def walking(frame):
+        for entry in walk(frame):
+            seen.append(watchdog.gc.isenabled())
+            yield entry
+
+    monkeypatch.setattr(watchdog.traceback, "walk_stack", walking)
+    watchdog._call_in_progress()
+    assert set(seen) == {False} and watchdog.gc.isenabled()
+
+
 def test_a_requeued_job_continues_its_own_run(tmp_path, monkeypatch):
     train = Trainer(tmp_path, through_hydra=True)
     monkeypatch.chdir(tmp_path)
