@@ -218,7 +218,12 @@ def test_collect_records_images_exactly(train, tmp_path, monkeypatch):
     import minari
 
     run = train("ppo", "env.name=examples.tasks:Signpost", export=True)
-    main(["collect", str(run.folder), "--frames", "10", "--dataset-id", "signs-v0"])
+    command = ["collect", str(run.folder), "--frames", "10", "--dataset-id", "signs-v0"]
+    if minari.__version__ == "0.5.3":  # it would store them as JPEG
+        with pytest.raises(SystemExit, match="2"):
+            main(command)
+        return
+    main(command)
     cfg = harness.compose("discrete_iql", "dataset=signs-v0", "env.name=examples.tasks:Signpost")
     film = refrl.load_dataset(cfg).films["observation", "camera"]
     episode = next(iter(minari.load_dataset("signs-v0")))
