@@ -151,15 +151,18 @@ def test_onnx_of_every_script(train, script, tmp_path):
 def test_onnx_of_images_and_of_a_released_run(train, tmp_path):
     task = "env.name=tests.tasks:Film", "env.kwargs.channels_last=true", "env.frame_stack=2"
     assert_onnx_agrees(train("ppo", *task, "eval.episodes=1").folder, tmp_path)
-    assert_onnx_agrees(FORMAT_1 / "run", tmp_path)
+    if torch.__version__ >= "2.13":  # which saved it
+        assert_onnx_agrees(FORMAT_1 / "run", tmp_path)
 
 
 @pytest.mark.extras
-def test_a_wrong_onnx_model_is_not_written(tmp_path, monkeypatch, capsys):
+def test_a_wrong_onnx_model_is_not_written(train, tmp_path, monkeypatch, capsys):
     import onnxruntime
 
+    folder = train("td3", "env=pendulum", export=True).folder
+    (out := tmp_path / "out").mkdir()
     run = onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: [run(*given)[0] + 0.01])
     with pytest.raises(SystemExit, match="1"):
-        main(["export", str(FORMAT_1 / "run"), "--onnx", str(tmp_path / "policy.onnx")])
-    assert "is not the policy" in capsys.readouterr().err and not any(tmp_path.iterdir())
+        main(["export", str(folder), "--onnx", str(out / "policy.onnx")])
+    assert "is not the policy" in capsys.readouterr().err and not any(out.iterdir())
