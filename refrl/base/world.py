@@ -34,6 +34,7 @@ class World:
     def __init__(self) -> None:
         self.rank, self.size, self.leads = 0, 1, True
         self.exchanges = 0
+        self._neighbours: Any = None
         self.is_ending = self.has_lost_one = self._has_told = False
 
     def own(self, seed: int) -> int:
@@ -47,7 +48,8 @@ class World:
             return
         import torch.distributed as dist
 
-        if sys.platform == "linux" and os.getenv("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"]:
+        is_local = os.getenv("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"]
+        if sys.platform == "linux" and is_local:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         store, rank, size = next(dist.rendezvous("env://"))
         # torchrun's store outlives a restart, with all that the last attempt left in it.
@@ -60,6 +62,10 @@ class World:
         self._groups = {kind: self._group("gloo") for kind in ("control", "cpu")}
         self.rank, self.size, self.leads, errors.is_quiet = rank, size, not rank, bool(rank)
         try:
+            if sys.platform == "linux" and is_local:
+                from refrl.base.neighbours import Neighbours
+
+                self._neighbours = Neighbours(rank, size, self.gather)
             yield
         except (Exception, Interrupted) as error:
             raise self.first_cause(error)  # noqa: B904
@@ -76,6 +82,8 @@ class World:
                 self._store.set("left", "")
             elif not self.has_lost_one:
                 self._store.wait(["left"], LAST_WORDS)
+        if self._neighbours:
+            self._neighbours.close()
         for group in self._groups.values():
             if self.is_ending:
                 group.abort()  # an exchange may still be waiting
@@ -98,6 +106,15 @@ class World:
 
     def sum_(self, tensor: "Tensor", *, is_update: bool = False) -> "Tensor":
         """Every process gets the same bits."""
+        if self._neighbours and self._neighbours.takes(tensor):
+            self.exchanges += 1
+            try:
+                if self._neighbours.sum_(tensor, is_update, lambda: self._check("neighbours")):
+                    return tensor
+            except ConnectionError as error:
+                self.has_lost_one = True
+                raise RunError(GONE) from error
+            raise RunError(APART)
         kind = "cuda" if tensor.is_cuda else "cpu" if is_update else "control"
         self._wait(self._dist.all_reduce(tensor, group=self._groups[kind], async_op=True), kind)
         return tensor
@@ -133,10 +150,14 @@ class World:
                 if was_over:
                     self.has_lost_one = True
                     raise RunError(GONE) from error
-            if self.has_cause():
-                raise RunError(GONE)
-            if self._store.compare_set(f"waits/{self.exchanges}", "", kind).decode() != kind:
-                raise RunError(APART)
+            self._check(kind)
+
+    def _check(self, kind: str) -> None:
+        """End a wait for an exchange that will never come."""
+        if self.has_cause():
+            raise RunError(GONE)
+        if self._store.compare_set(f"waits/{self.exchanges}", "", kind).decode() != kind:
+            raise RunError(APART)
 
     def has_cause(self) -> bool:
         """Whether some process has said why the run ends, or the launcher has gone."""

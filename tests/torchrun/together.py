@@ -206,8 +206,10 @@ def a_failure_in_one_ends_both_with_its_cause():
          "differs between processes 0 and 1"),
     ]:  # fmt: skip
         once(edited, ppo, Path(name).absolute(), change)
-        outcome, _ = failing(Script(Path(name, "ppo.py").absolute()), *ppo.on("Noise"))
-        assert cause in outcome.summary["error"] and outcome.summary["step"] == 0
+        for on_this_machine in "21":  # 1 leaves every exchange to gloo
+            with mock.patch.dict(os.environ, LOCAL_WORLD_SIZE=on_this_machine):
+                outcome, _ = failing(Script(Path(name, "ppo.py").absolute()), *ppo.on("Noise"))
+            assert cause in outcome.summary["error"] and outcome.summary["step"] == 0
 
 
 def bad_input_is_refused_once():
