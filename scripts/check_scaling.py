@@ -26,10 +26,11 @@ class Row(NamedTuple):
     periods: int  # the first two are not timed, nor is the last
 
 
-PPO = "ppo env=halfcheetah env.num_envs=8"
+PPO = "ppo env=halfcheetah env.num_envs={} collector.frames_per_batch={} optim.batch_size={}"
 ROWS = {
-    "ppo": Row(f"{PPO} collector.frames_per_batch=16384 optim.batch_size=512", 16_384, 9),
-    "ppo_small": Row(PPO, 8192, 9),
+    "ppo_8": Row(PPO.format(8, 2048, 64), 8192, 9),
+    "ppo_8_long": Row(PPO.format(8, 16_384, 512), 16_384, 7),
+    "ppo_64": Row(PPO.format(64, 16_384, 2048), 16_384, 9),
     "cql": Row("cql env=halfcheetah loss.cloning_steps=0", 8, 9),
     "sac": Row("sac env=halfcheetah env.num_envs=2 collector.init_random_frames=200", 200, 8),
 }
