@@ -29,7 +29,6 @@ class Row(NamedTuple):
 PPO = "ppo env=halfcheetah env.num_envs={} collector.frames_per_batch={} optim.batch_size={}"
 ROWS = {
     "ppo_8": Row(PPO.format(8, 2048, 64), 8192, 9),
-    "ppo_8_long": Row(PPO.format(8, 16_384, 512), 16_384, 7),
     "ppo_64": Row(PPO.format(64, 16_384, 2048), 16_384, 9),
     "cql": Row("cql env=halfcheetah loss.cloning_steps=0", 8, 9),
     "sac": Row("sac env=halfcheetah env.num_envs=2 collector.init_random_frames=200", 200, 8),
@@ -79,7 +78,10 @@ def main() -> None:
                 folder = Path(scratch, f"{name}{number}")
                 rates.append(train(ROWS[name], processes, folder, dataset))
             one, several = median(rates[::2]), median(rates[1::2])
-            figures = f"{one:,.1f} | {several:,.1f} | {several / one:.2f}"
+            # Of neighbours in time, because a shared host's speed drifts.
+            ratios = [wide / alone for alone, wide in zip(rates[::2], rates[1::2], strict=True)]
+            ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            figures = f"{one:,.1f} | {several:,.1f} | {ratio}"
             size = gradient_bytes(folder) / 1e3
             print(f"| `{ROWS[name].command}` | {figures} | {size:,.0f} |", flush=True)
 
