@@ -17,10 +17,10 @@ import refrl
 class GaussianHead(nn.Module):
     """An unsquashed Gaussian whose deviation does not depend on the state."""
 
-    def __init__(self, in_features: int, action_spec: TensorSpec) -> None:
+    def __init__(self, in_features: int, action_spec: TensorSpec, log_std: float) -> None:
         super().__init__()
         self.mean = nn.Linear(in_features, action_spec.shape[0])
-        self.log_std = nn.Parameter(torch.zeros(action_spec.shape))
+        self.log_std = nn.Parameter(torch.full(action_spec.shape, float(log_std)))
 
     def forward(self, features: Tensor, action_mask: None = None) -> Distribution:
         return IndependentNormal(self.mean(features), self.log_std.exp())
@@ -44,8 +44,12 @@ class ActorCritic(nn.Module):
             inputs, (*hidden, width) = self.trunk.out_features, cfg.hidden_sizes
             self.actor = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
             self.critic = MLP(inputs, width, num_cells=hidden, activate_last_layer=True)
-        head = GaussianHead if action_spec.dtype.is_floating_point else refrl.CategoricalHead
-        self.policy_head, self.value_head = head(width, action_spec), nn.Linear(width, 1)
+        self.policy_head = (
+            GaussianHead(width, action_spec, cfg.initial_log_std)
+            if action_spec.dtype.is_floating_point
+            else refrl.CategoricalHead(width, action_spec)
+        )
+        self.value_head = nn.Linear(width, 1)
         refrl.orthogonal_init(self)
         refrl.orthogonal_init(self.policy_head, gain=0.01)
         refrl.orthogonal_init(self.value_head, gain=1.0)
@@ -70,13 +74,12 @@ class A2C(nn.Module):
         super().__init__()
         self.cfg = cfg
         self.network = ActorCritic(observation_spec, action_spec, cfg.network)
-        # TensorFlow's RMSprop starts its mean square at 1, which keeps the first steps small.
         self.optimizer = refrl.RMSprop(
             self.network.parameters(),
             cfg.optim.lr,
             cfg.optim.decay,
             cfg.optim.eps,
-            initial_square=1,
+            initial_square=cfg.optim.initial_square,
         )
 
     def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:

@@ -5,6 +5,7 @@ their networks.
 """
 
 import copy
+import functools
 import math
 
 import pytest
@@ -194,15 +195,20 @@ def test_ppo_first_ratio_is_one_and_its_advantages_are_gae(train):
 
 
 @pytest.mark.parametrize("actions", [BOX, CHOICE], ids=["continuous", "discrete"])
-def test_a2c(actions):
-    agent, steps = make("a2c", "A2C", actions, "network.normalize_observations=false")
+@pytest.mark.parametrize(
+    "preset, estimator",
+    [("null", functools.partial(estimators.GAE, lmbda=0.95)), ("openai", estimators.TD1Estimator)],
+)
+def test_a2c(actions, preset, estimator):
+    settings = ["network.normalize_observations=false", f"preset={preset}"]
+    agent, steps = make("a2c", "A2C", actions, *settings)
     steps, network = steps.reshape(2, 3), agent.network
     following = steps["observation"].roll(-1, 1)
     steps["next", "observation"] = following.where(~steps["next", "done"], 1 - following)
     actor, critic = on_policy_modules(network, actions, "observation")
     options = {"loss_critic_type": "l2", "critic_coeff": 1.0, "entropy_coeff": 1.0}
     with torch.no_grad():
-        scored = estimators.TD1Estimator(gamma=GAMMA, value_network=critic)(steps.clone())
+        scored = estimator(gamma=GAMMA, value_network=critic)(steps.clone())
     ours, theirs = (
         agent.losses(steps),
         objectives.A2CLoss(actor, critic, functional=False, **options)(scored),
