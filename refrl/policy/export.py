@@ -117,16 +117,30 @@ class PolicyFile:
         divisor = divisors.get("observation") or {k[1]: v for k, v in divisors.items() if v} or None
         return {"parts": parts_of(observations), "image_max": divisor}
 
-    def compare_inputs(self, other: Path) -> None:
-        """Weights fit by their shapes, whatever their inputs meant in the other run."""
-        path = other / "policy.json"
-        theirs = {"image_max": 255} | read_json(path)["input"] if path.exists() else {}  # format 1
+    def compare_with(self, other: Path) -> None:
+        """Weights fit by their shapes, whatever their inputs and actions meant in the other run."""
+        if not (path := other / "policy.json").exists():
+            return
+        saved = read_json(path)
+        theirs = {"image_max": 255} | saved["input"]  # format 1
         for name, ours in self._meaning().items():
             if ours and theirs.get(name) and str(theirs[name]) != str(ours):  # order counts
                 say(
                     f"Warning: {other} was trained on inputs with {name} {theirs[name]}, but this "
                     f"task has {ours}. Its weights will misread them until they are trained again."
                 )
+        was, now = saved["output"], self._bounds()
+        if self._spaces.actions.is_continuous and any(was[end] != now[end] for end in now):
+            say(
+                f"Warning: {other} acted from {was['low']} to {was['high']}, but this task's "
+                f"bounds are {now['low']} to {now['high']}. The same weights give other actions."
+            )
+
+    def _bounds(self) -> dict[str, list[float | None]]:
+        actions = self._spaces.actions
+        if actions.is_continuous:
+            return {"low": _finite(actions.low), "high": _finite(actions.high)}
+        return {"low": _finite(actions.start), "high": _finite(actions.start + actions.counts - 1)}
 
     def _export(self) -> torch.export.ExportedProgram:
         policy = copy.deepcopy(self._policy).cpu()
@@ -152,11 +166,7 @@ class PolicyFile:
         return program
 
     def _describe(self, observation: Any, action: Tensor) -> dict[str, Any]:
-        observations, actions = self._spaces.observations, self._spaces.actions
-        if actions.is_continuous:
-            low, high = actions.low, actions.high
-        else:
-            low, high = actions.start, actions.start + actions.counts - 1
+        observations = self._spaces.observations
         order = "an image" if observations.images else "as gymnasium.spaces.flatten gives it"
         axes = {key: 3 if part.channels_last else 1 for key, part in observations.arrays.items()}
         if isinstance(observation, dict):
@@ -174,7 +184,7 @@ class PolicyFile:
                 "axis": axes.get("observation") or {key[1]: axis for key, axis in axes.items()},
                 "rule": "concatenated, oldest first; after a reset, the first frame is repeated",
             },
-            "output": _layout(action) | {"low": _finite(low), "high": _finite(high)},
+            "output": _layout(action) | self._bounds(),
             "env": self._task,
         }
 

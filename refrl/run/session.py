@@ -117,7 +117,7 @@ class Session:
             self._restore(resumed)
         elif cfg.init_from and world.leads:
             self._initialize_from(source := Path(cfg.init_from).expanduser())
-            self._policy_file.compare_inputs(source)
+            self._policy_file.compare_with(source)
         if world.size > 1:
             self._team = Team(self._parts, self.accelerator, self._signals, not resumed)
 

@@ -114,6 +114,12 @@ class Codes(tasks.Aim):
         return grid
 
 
+class Bounded(tasks.Noise):
+    def __init__(self, high=1):
+        super().__init__()
+        self.action_space = spaces.Box(0, high, (1,))
+
+
 class Lucky(tasks.Counter):
     """Every fourth episode shows the flag, at its first step."""
 
@@ -342,9 +348,10 @@ def test_an_order_that_a_wrapper_hides_is_refused(train, capsys):
     [
         ("Unsorted", "env.kwargs.order=[goal,position]", "parts {'position': 1, 'goal': 1}"),
         ("Codes env.kwargs.declared=1", "env.image_max=9", "image_max 1, but this task has 9"),
+        ("Bounded", "env.kwargs.high=3", "[0.0] to [1.0], but this task's bounds are [0.0] to [3."),
     ],
 )
-def test_init_from_says_when_the_inputs_mean_something_else(task, change, warning, train, capsys):
+def test_init_from_says_when_inputs_or_actions_differ(task, change, warning, train, capsys):
     task = f"{HERE}:{task}".split()
     source = f"init_from={train('ppo', *task, export=True).folder}"
     train("ppo", *task, source)
