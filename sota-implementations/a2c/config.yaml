@@ -1,4 +1,4 @@
-# A2C on MuJoCo, after Tianshou's benchmark. preset=openai has the settings of OpenAI's a2c code.
+# A2C on MuJoCo: the defaults of OpenAI's a2c code, with the networks and normalisation of its PPO.
 defaults:
   - run
   - _self_
@@ -20,7 +20,7 @@ collector:
 network:
   hidden_sizes: [64, 64] # images get the convolutional network instead
   normalize_observations: true # by running statistics; never images
-  initial_log_std: -0.5 # for continuous actions
+  initial_log_std: 0.0 # for continuous actions
 
 reward:
   normalize: true # divide by the running deviation of the discounted return
@@ -29,13 +29,13 @@ optim: # RMSprop
   lr: 7.0e-4
   anneal_lr: true # linearly to 0
   decay: 0.99
-  eps: 1.0e-10 # inside the root, so about torch's 1e-5
-  initial_square: 0.0 # torch's; TensorFlow's is 1, which keeps the first thousand steps small
+  eps: 1.0e-5 # inside the root
+  initial_square: 1.0 # TensorFlow's, which keeps the first thousand steps small
   max_grad_norm: 0.5
 
 loss:
   gamma: 0.99
-  advantage: gae # or td0, td_lambda, or td1: the n-step return to the end of the rollout
+  advantage: td1 # the n-step return to the end of the rollout; or gae, td0, td_lambda
   lmbda: 0.95 # for gae and td_lambda
   critic_coeff: 0.5 # of the squared error
   entropy_coeff: 1.0e-4 # the paper's for continuous actions; Atari's 0.01 inflates a Gaussian

@@ -197,7 +197,10 @@ def test_ppo_first_ratio_is_one_and_its_advantages_are_gae(train):
 @pytest.mark.parametrize("actions", [BOX, CHOICE], ids=["continuous", "discrete"])
 @pytest.mark.parametrize(
     "preset, estimator",
-    [("null", functools.partial(estimators.GAE, lmbda=0.95)), ("openai", estimators.TD1Estimator)],
+    [
+        ("null", estimators.TD1Estimator),
+        ("tianshou", functools.partial(estimators.GAE, lmbda=0.95)),
+    ],
 )
 def test_a2c(actions, preset, estimator):
     settings = ["network.normalize_observations=false", f"preset={preset}"]
