@@ -101,7 +101,7 @@
   overrides: env={task} preset=droq eval.interval=2500
   steps: 16_666
   seeds: 3
-  steps_per_second: 11
+  steps_per_second: 8
 - script: crossq
   tasks: [halfcheetah]
   overrides: env={task} eval.interval=2500
