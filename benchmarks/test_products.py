@@ -25,6 +25,6 @@ def test_product(benchmark, route, shape):
     torch.manual_seed(0)
     activations, weight = torch.randn(rows, depth).relu(), torch.randn(columns, depth)
     accelerator = Accelerator(compile=True, products=ROUTES[route])
-    layer = accelerator(torch.nn.functional.linear).bind(activations, weight)
+    layer = accelerator(torch.nn.functional.linear).bind((activations, weight), {})
     benchmark.group = shape
     assert benchmark(layer).shape == (rows, columns) and accelerator.compiled

@@ -13,10 +13,7 @@ os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTI
 
 
 def pytest_configure():
-    # Benchmarks do not come here, so they never load code that was built with this shortcut.
     os.environ["REFRL_CACHE"] = str(ROOT / ".pytest_cache" / "refrl")
-    # The wrapper only calls the kernels, which stay optimised.
-    os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
 
 
 def pytest_collection_finish():
@@ -102,7 +99,7 @@ def uncompiled_graphs(monkeypatch):
     import torch
 
     def run_as_it_is(trace, *_):
-        return torch.no_grad()(lambda inputs: [out.clone() for out in trace.graph(*inputs)])
+        return torch.no_grad()(lambda inputs, _: [out.clone() for out in trace.graph(*inputs)])
 
     monkeypatch.setattr("refrl.accelerate.function.compile_trace", run_as_it_is)
     for module in ("refrl.accelerate.choice", "refrl.envs.cpu_copy"):

@@ -300,10 +300,10 @@ def accelerated_calls(train, script, *overrides):
     """Trains eagerly. Returns the agent, and each accelerated function with its last arguments."""
     calls, bind = {}, Accelerated.bind
 
-    def record(function, *args, **kwargs):
+    def record(function, args, kwargs, lends=False):
         flags = [arg for arg in args if isinstance(arg, bool)]
         calls[function.name, *flags] = (function.__wrapped__, args, kwargs)
-        return bind(function, *args, **kwargs)
+        return bind(function, args, kwargs, lends)
 
     with mock.patch.object(Accelerated, "bind", record):
         return train(script, *overrides).parts["agent"], calls

@@ -46,5 +46,5 @@ def choose_products(cfg: DictConfig, earlier: dict[str, bool]) -> Products:
     return Products(
         onednn=onednn and torch.backends.mkldnn.is_available(),
         bf16=cfg.precision == "bf16",
-        own=earlier.get("own", True) and cfg.threads == 1 and can_run_own_product(),
+        own=earlier.get("own", True) and can_run_own_product(),
     )

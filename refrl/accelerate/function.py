@@ -67,10 +67,13 @@ class Accelerated:
         self._changes = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.bind(*args, **kwargs)()
+        return self.bind(args, kwargs)()
 
-    def bind(self, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        """Check the guards once for a loop that refills these contiguous arguments in place."""
+    def bind(self, args: Any, kwargs: Any, lends: bool = False) -> Callable[[], Any]:
+        """Check the guards once for a loop that refills these contiguous arguments in place.
+
+        With `lends`, the next call may overwrite a result.
+        """
         wanted = self._accelerator.compile and self.name not in self._accelerator.eager
         if not wanted or torch.compiler.is_compiling():
             return lambda: self._run_eagerly(args, kwargs)
@@ -87,7 +90,7 @@ class Accelerated:
         copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
 
         def run_compiled() -> Any:
-            outputs = iter(_without_subnormals(code, inputs.copy()))
+            outputs = iter(_without_subnormals(code, inputs, lends))
             for i in copied:
                 given[i].copy_(leaves[i])
             result = traced.result(outputs)
@@ -175,10 +178,13 @@ def _without_subnormals(function: Callable[..., Any], *args: Any) -> Any:
         torch.set_flush_denormal(False)
 
 
-def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
+def bound(
+    function: Callable[..., Any], args: Any, kwargs: Any, lends: bool = False
+) -> Callable[[], Any]:
     """`Accelerated.bind`, for any function."""
-    bind: Any = Accelerated.bind if isinstance(function, Accelerated) else partial
-    return bind(function, *args, **kwargs)
+    if isinstance(function, Accelerated):
+        return function.bind(args, kwargs, lends)
+    return partial(function, *args, **kwargs)
 
 
 def tensors_of(function: Callable[..., Any]) -> list[Tensor]:

@@ -72,6 +72,7 @@ class Collector:
         on_copy = acts_on_cpu_copy(cfg, policy, bool(observations.images))
         self._copy = CpuCopy(policy) if on_copy else None
         self._sent: Fields | None = None
+        self._lent: dict[Any, Any] = {}  # compiled code answers in the same tensors every time
         self._small_codes = SmallCodes(env, self._total)
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
         self._observation_ok = _frame_test(observations)
@@ -110,12 +111,15 @@ class Collector:
         totals = np.zeros((*shape, INFO + len(self._info_keys)), self._totals_dtype)
         info = np.empty((len(self._info_keys), *shape, 1), np.float32)
         chosen: dict[Any, np.ndarray] = {}
-        act, any_starting = self._bind_policy(), True
+        act, lent, any_starting = self._bind_policy(), self._lent, True
 
         for t in range(length):
             observation[:, t] = current
             for key, tensor in act().items():
-                value = tensor.numpy(force=tensor.requires_grad)
+                seen, address, value = lent.get(key) or (None, None, None)
+                if seen is not tensor or address != tensor.data_ptr():
+                    value = tensor.numpy(force=tensor.requires_grad)
+                    lent[key] = tensor, tensor.data_ptr(), value
                 if t == 0:
                     chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
                 chosen[key][:, t] = value

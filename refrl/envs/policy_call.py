@@ -109,7 +109,10 @@ class Inputs:
         return observation, {name: fields[name] for name in self._extras}
 
     def bind(self, device: torch.device, sent: Fields | None = None) -> Callable[[], Fields]:
-        """A call that answers on the CPU. `sent` is its first `fields`, already on the device."""
+        """A call that answers on the CPU. `sent` is its first `fields`, already on the device.
+
+        Unless the policy is deployed, the next call may overwrite the answer.
+        """
         policy = taking_extras(self._policy)
 
         def on_device() -> Any:
@@ -121,7 +124,7 @@ class Inputs:
         call, on_cpu = on_device, device.type == "cpu"
         if on_cpu:
             observation, extras = self.arguments(self.fields())
-            call = bound(policy, observation, **extras)
+            call = bound(policy, (observation,), extras, lends=not self._deployed)
             if not self._copies and self.memory is None:
                 return lambda: as_fields(call())
 

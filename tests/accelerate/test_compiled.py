@@ -1,9 +1,12 @@
 """Real compiled code against eager. A build has a large fixed cost, so many functions share one."""
 
+import pickle
+
 import pytest
 import torch
 from tensordict import TensorDict
 
+from refrl.accelerate import libraries
 from refrl.accelerate.backends import aot
 from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import flatten
@@ -127,20 +130,21 @@ def test_onednn_and_bf16_compile_and_a_damaged_cache_file_is_built_again(tmp_pat
     assert errors.pop(2) < 1e-5  # too small for bf16, and large enough for oneDNN
     assert 1e-3 < min(errors) <= max(errors) < 2e-2
 
-    (file,) = tmp_path.glob("compiled/*.pt2")
-    whole = file.read_bytes()
-    file.write_bytes(whole[:1000])
-    monkeypatch.setattr(aot, "_build", lambda graph, examples, path: path.write_bytes(whole))
-    accelerator = Accelerator(True, routes)
-    assert all(map(torch.equal, accelerator(mixed)(*inputs), results))
-    assert accelerator.compiled and file.read_bytes() == whole
+    (file,) = tmp_path.glob("compiled/*.so")
+    whole, notes = file.read_bytes(), file.with_suffix(".notes")
+    plan, builds = pickle.loads(notes.read_bytes()[32:]), []
+    monkeypatch.setattr(aot, "record", lambda *_: builds.append(1) or (whole, plan))
+    for count, damaged in enumerate([file, notes], 1):
+        start = damaged.read_bytes()[:100]
+        damaged.unlink()  # the old file is still mapped
+        damaged.write_bytes(start)
+        accelerator = Accelerator(True, routes)
+        assert all(map(torch.equal, accelerator(mixed)(*inputs), results))
+        assert accelerator.compiled and file.read_bytes() == whole and len(builds) == count
 
 
 def test_machines_with_different_processors_do_not_share_compiled_code(monkeypatch):
-    leaves = []
-    traced = trace(lambda x: x + 1, flatten(((torch.ones(1),), {}), leaves), leaves, {})
-    here = aot._key(traced, leaves, Products())
-    assert aot._key(traced, leaves, Products()) == here
-    assert aot._key(traced, leaves, Products(own=True)) != here
+    here = libraries.path_for("a graph")
+    assert libraries.path_for("a graph") == here != libraries.path_for("another")
     monkeypatch.setattr("refrl.base.machine._cpu_info", lambda: {"flags": "sse2"})
-    assert aot._key(traced, leaves, Products()) != here
+    assert libraries.path_for("a graph") != here

@@ -56,4 +56,4 @@ def test_shared_code_computes_with_each_callers_numbers(monkeypatch):
         compiled = outputs(accelerator := Accelerator(compile=True), a, b)
         assert accelerator.compiled and compiled[3].tolist() == [b, b]
         torch.testing.assert_close(compiled, outputs(Accelerator(compile=False), a, b))
-        monkeypatch.setattr(aot, "_build", lambda *_: pytest.fail("it compiled again"))
+        monkeypatch.setattr(aot, "record", lambda *_: pytest.fail("it compiled again"))

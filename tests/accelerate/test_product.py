@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-from unittest import mock
 
 import pytest
 import torch
@@ -23,17 +22,18 @@ NATIVE = torch.backends.cpu.get_cpu_capability()
 each_instruction_set = pytest.mark.parametrize("instructions", sorted({"AVX2", NATIVE}))
 
 
-def multiply(a, b, instructions=NATIVE):
+@functools.cache
+def loaded(instructions):
+    return product.load_product(instructions)
+
+
+def multiply(a, b, instructions=NATIVE, parts=1):
     """Call the C function as compiled code does."""
-    library = product.load_product(instructions)
-    pointer, capsule = ctypes.pythonapi.PyCapsule_GetPointer, ctypes.pythonapi.PyCapsule_New
-    pointer.argtypes, pointer.restype = [ctypes.py_object, ctypes.c_char_p], ctypes.c_void_p
-    capsule.argtypes, capsule.restype = [ctypes.c_void_p] * 3, ctypes.py_object
-    handles = torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors([a, b])
-    operands, result = [ctypes.c_void_p(pointer(each, None)) for each in handles], ctypes.c_void_p()
-    assert library.aoti_torch_cpu_product(*operands, ctypes.byref(result)) == 0
-    handles.append(capsule(result, None, None))
-    return torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs(handles)[-1]
+    result = a.new_full((*a.shape[:2], b.shape[2]), torch.nan)
+    words = [x if isinstance(x, int) else x.data_ptr() for x in product.arguments_for(a, b, result)]
+    for part in range(parts):
+        loaded(instructions).product((ctypes.c_int64 * len(words))(*words), part, parts)
+    return result
 
 
 def operand(layout, rows, columns, density):
@@ -64,7 +64,8 @@ def test_it_equals_torchs_for_any_shape_layout_and_density(
     torch.manual_seed(0)
     a, b = operand(left, rows, depth, density), operand(right, depth, columns, 1)
     exact = (a.double() @ b.double()).float()
-    torch.testing.assert_close(multiply(a, b, instructions), exact, atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(result := multiply(a, b, instructions), exact, atol=1e-4, rtol=1e-5)
+    assert torch.equal(multiply(a, b, instructions, parts=3), result)
 
 
 @needs_avx2
@@ -93,38 +94,31 @@ def products(x, weight, stack):
 
 @needs_avx2
 @pytest.mark.slow
-def test_compiled_code_calls_it_and_a_damaged_library_is_built_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
-    with mock.patch("ctypes.CDLL"):
-        product.load_product.__wrapped__(NATIVE)
-    (library,) = tmp_path.glob("compiled/*.so")
-    size = library.stat().st_size
-    library.write_bytes(library.read_bytes()[: size // 3])  # loading this gives SIGBUS
-    product.load_product.cache_clear()
-    product.has_product.cache_clear()
-
+@pytest.mark.parametrize("threads", [1, 2])
+def test_compiled_code_calls_it_on_any_number_of_threads(threads, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
     torch.manual_seed(0)
-    inputs = torch.randn(3, 100, 100)[0], torch.randn(100, 100) / 10, torch.randn(2, 30, 70)
+    inputs = torch.randn(3, 100, 100)[0], torch.randn(100, 100) / 10, torch.randn(3, 91, 70)
+    assert product.threads_for(inputs[2], inputs[2].mT) == threads
     accelerator = Accelerator(True, Products(own=True))
     ours = accelerator(products)(*inputs)
     assert accelerator.compiled
     torch.testing.assert_close(ours, products(*inputs), atol=1e-4, rtol=1e-4)
     assert torch.equal(ours[2], multiply(inputs[2], inputs[2].mT))
-    assert library.stat().st_size == size
 
 
 @needs_avx2
 def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("REFRL_CACHE", str(tmp_path))
     monkeypatch.setattr(product, "FLAGS", ["--no-such-flag"])
-    monkeypatch.setattr(aot, "has_product", functools.cache(product.has_product.__wrapped__))
-    product.load_product.cache_clear()
+    monkeypatch.setattr(aot, "own_product", functools.cache(product.own_product.__wrapped__))
     inputs, leaves = tuple(torch.randn(2, 16, 16)), []
     traced, built = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}), []
-    monkeypatch.setattr(aot, "_build", lambda graph, *_: built.append(graph.code))
-    monkeypatch.setattr(aot, "_open", lambda path: None)
+    monkeypatch.setattr(aot, "record", lambda graph, *_: built.append(graph.code) or 1 / 0)
     for _ in range(2):
-        aot.compile_trace(traced, leaves, Products(own=True), "mm")
+        with pytest.raises(ZeroDivisionError):
+            aot.compile_trace(traced, leaves, Products(own=True), "mm")
     assert built == [traced.graph.code] * 2
     warnings = capsys.readouterr().err
     assert "no-such-flag" in warnings and warnings.count("Warning:") == 1
@@ -137,9 +131,9 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
         (False, "AVX2", 1, {}, {"own"}),
         (True, "AVX512", 1, {}, {"own", "onednn"}),
         (False, "AVX512", 1, {}, {"own"}),
-        (True, "AVX512", 2, {}, {"onednn"}),
+        (True, "AVX512", 2, {"own": False}, {"onednn"}),
         (False, "DEFAULT", 1, {"own": True}, set()),
-        (True, "AVX2", 2, {}, set()),
+        (True, "AVX2", 2, {}, {"own"}),
         (True, "AVX512", 1, {"own": True, "onednn": False}, {"own"}),
         (True, "AVX2", 1, {"own": False, "onednn": False}, set()),
     ],

@@ -12,6 +12,7 @@ import pytest
 import torch
 from filelock import FileLock
 
+from refrl.accelerate.choice import can_run_own_product
 from refrl.run.checkpoint import Checkpoints
 from tests.harness import (
     SCRIPTS,
@@ -269,17 +270,22 @@ def test_a_signal_and_a_kill_during_compilation(train, tmp_path, monkeypatch):
     monkeypatch.setenv("REFRL_CACHE", str(cache))
     command = [script.path, *script.brief(*task), f"hydra.run.dir={folder}"]
 
+    first_graph = 1 + can_run_own_product()
+
+    def built():
+        return list(cache.glob("compiled/*.notes"))
+
     def compiling(process):
         with contextlib.suppress(psutil.Error):
             children = psutil.Process(process.pid).children()
-            building = any("wrapper.cpp" in " ".join(child.cmdline()) for child in children)
-            return building and any(cache.glob("compiled/*.pt2"))
+            building = any("optimized.cpp" in " ".join(child.cmdline()) for child in children)
+            return building and len(built()) == first_graph
 
     process = launch(*command, cwd=tmp_path)
     wait_for(lambda: compiling(process), process)  # the second graph: the update
     process.terminate()
     assert "To resume" in finish(process, status=130)
-    assert len(list(cache.glob("compiled/*.pt2"))) == 1, "it must not wait for the compiler"
+    assert len(built()) == first_graph, "it must not wait for the compiler"
     assert Outcome(folder).summary["frames"] == 32, "the warm-up is saved"
 
     process = launch(*command, cwd=tmp_path)

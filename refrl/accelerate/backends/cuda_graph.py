@@ -33,7 +33,7 @@ class CudaGraph:
         self._capture(trace.state)
 
     @torch.no_grad()
-    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+    def __call__(self, inputs: list[Tensor], lends: bool) -> list[Tensor]:
         arguments, state = self._arguments, inputs[len(self._arguments) :]
         for i in self._read:
             arguments[i].copy_(inputs[i])

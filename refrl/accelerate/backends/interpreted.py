@@ -11,7 +11,7 @@ from refrl.accelerate.matmul.routes import Products
 def interpret(trace: Trace, leaves: list[Tensor], products: Products, name: str) -> Code:
     forward = trace.graph.forward
 
-    def run(inputs: list[Tensor]) -> list[Tensor]:
+    def run(inputs: list[Tensor], lends: bool) -> list[Tensor]:
         with torch.no_grad(), products.eagerly():
             return [output.clone() for output in forward(*inputs)]  # one may be a view of state
 

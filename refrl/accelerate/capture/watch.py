@@ -85,9 +85,11 @@ class Watch:
         self._note(Place("`np.random`", False), _numpy_global_state, np.random.set_state)
 
         # The check before every call runs in C, over flat lists.
-        self._sized = [container for _, container, _ in self._containers]
+        containers = [container for _, container, _ in self._containers]
+        self._empty = [each for each in containers if not each]
+        self._sized = [each for each in containers if each]
         self._sizes = list(map(len, self._sized))
-        self._sequences = [each for each in self._sized if each and not hasattr(each, "items")]
+        self._sequences = [each for each in self._sized if not hasattr(each, "items")]
         entries = [(mapping, key) for _, mapping, key, _ in self._entries] + [
             (container, key)
             for _, container, items in self._containers
@@ -97,7 +99,7 @@ class Watch:
         ]
         self._mappings = [mapping for mapping, _ in entries]
         self._keys = [key for _, key in entries]
-        self._contents = self._read_contents()
+        self._contents = list(self._read_contents())
         self._parameters = [t for t in self.tensors if isinstance(t, torch.nn.Parameter)]
         self._trainable = list(map(_requires_grad, self._parameters))
 
@@ -105,20 +107,20 @@ class Watch:
         """Whether both saw the same optimisers, with the very same tensors for their state."""
         return list(map(id, self._moments)) == list(map(id, other._moments))
 
-    def _read_contents(self) -> list[Any]:
-        return [*chain.from_iterable(self._sequences), *map(getitem, self._mappings, self._keys)]
+    def _read_contents(self) -> Iterator[Any]:
+        return chain(*self._sequences, map(getitem, self._mappings, self._keys))
 
     def is_current(self) -> bool:
         try:
-            contents = self._read_contents()
+            return (
+                not any(self._empty)
+                and list(map(len, self._sized)) == self._sizes
+                and all(map(is_, self._read_contents(), self._contents))
+                and list(map(_requires_grad, self._parameters)) == self._trainable
+                and all(value.read() == value.was for value in self._values)
+            )
         except KeyError:
             return False
-        return (
-            list(map(len, self._sized)) == self._sizes
-            and all(map(is_, contents, self._contents))
-            and list(map(_requires_grad, self._parameters)) == self._trainable
-            and all(value.read() == value.was for value in self._values)
-        )
 
     def add_condition(self, tensor: torch.Tensor) -> None:
         self._note(Place("a tensor in an `if`", False), tensor.__bool__, lambda _: None, True)

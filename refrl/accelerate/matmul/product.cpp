@@ -1,10 +1,8 @@
-// A float32 matrix product for one thread, which skips the zeros of its left operand.
+// A float32 matrix product, which skips the zeros of its left operand.
 //
 // Behind a ReLU, many activations and their gradients are exactly zero (Gong et al., 2020,
 // "SparseTrain"): half at first. Both routes below add up each result in the same order, so the
 // data's choice of route changes no bit, except that a skipped zero hides an infinity or NaN in B.
-#include <torch/csrc/inductor/aoti_torch/c/shim.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -171,29 +169,25 @@ void multiply(Matrix a, Matrix b, float* c, long rows, long depth, long columns)
 }
 
 struct Operand {
-  float* data;
-  int64_t *sizes, *strides;  // of [batch, rows, columns]
-  explicit Operand(AtenTensorHandle tensor) {
-    aoti_torch_get_data_ptr(tensor, reinterpret_cast<void**>(&data));
-    aoti_torch_get_sizes(tensor, &sizes);
-    aoti_torch_get_strides(tensor, &strides);
-  }
-  Matrix operator[](long n) const { return {data + n * strides[0], strides[1], strides[2]}; }
+  const float* data;
+  int64_t batch_stride, row_stride, column_stride;
+  Matrix operator[](long n) const { return {data + n * batch_stride, row_stride, column_stride}; }
+};
+
+struct Arguments {
+  Operand a, b;
+  float* result;
+  int64_t batch, rows, depth, columns;
 };
 
 }  // namespace
 
-// The operator `refrl::product`, under the name by which AOTInductor's code calls it.
-extern "C" AOTITorchError aoti_torch_cpu_product(AtenTensorHandle left, AtenTensorHandle right,
-                                                 AtenTensorHandle* result) {
-  Operand a(left), b(right);
-  int64_t rows = a.sizes[1], depth = a.sizes[2], columns = b.sizes[2];
-  int64_t sizes[] = {a.sizes[0], rows, columns}, strides[] = {rows * columns, columns, 1};
-  AOTITorchError error = aoti_torch_empty_strided(3, sizes, strides, aoti_torch_dtype_float32(),
-                                                  aoti_torch_device_type_cpu(), 0, result);
-  if (error) return error;
-  float* c = Operand(*result).data;
-  for (long n = 0; n < sizes[0]; n++)
-    multiply(a[n], b[n], c + n * strides[0], rows, depth, columns);
-  return AOTI_TORCH_SUCCESS;
+// A kernel of runner.cpp. Threads share the rows of the whole batch, which changes no bit.
+extern "C" void product(const Arguments& x, int part, int parts) {
+  long all = x.batch * x.rows, end = all * (part + 1) / parts;
+  for (long row = all * part / parts, count; row < end; row += count) {
+    long n = row / x.rows, first = row % x.rows;
+    count = std::min(x.rows - first, end - row);
+    multiply(x.a[n].from(first, 0), x.b[n], x.result + row * x.columns, count, x.depth, x.columns);
+  }
 }

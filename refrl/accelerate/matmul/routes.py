@@ -31,7 +31,8 @@ class Products(NamedTuple):
 
     def identity(self) -> tuple[Any, ...]:
         """All that `reroute` depends on beside the graph, so that a cached build can skip it."""
-        rules = [Path(__file__).with_name(name).read_bytes() for name in ("routes.py", "tanh.py")]
+        files = "routes.py", "tanh.py", "product.py"
+        rules = [Path(__file__).with_name(name).read_bytes() for name in files]
         return self, rules, self.bf16 and _emulates_bf16(torch.empty(0))
 
     def eagerly(self) -> AbstractContextManager[Any]:
@@ -132,9 +133,7 @@ def _in_bf16(operation: Any, *args: Any) -> Any:
     return tree_map_only(Tensor, widen, operation(*tree_map_only(Tensor, narrow, args)))
 
 
-def reroute(
-    graph: fx.GraphModule, inputs: tuple[Tensor, ...], products: Products
-) -> fx.GraphModule:
+def reroute(graph: fx.GraphModule, inputs: list[Tensor], products: Products) -> fx.GraphModule:
     """The same graph with its products replaced. It is traced on shapes alone."""
     calls = [node for node in graph.graph.nodes if node.op == "call_function"]
     shaped = [

@@ -58,7 +58,7 @@ class Actor:
                 inputs[key].copy_(value)
             if memory is not None and self._initial is not None:
                 memory.copy_(choose(inputs["is_init"], self._initial, memory))
-            call = call or bound(taking_extras(self._policy), observation, **self._extras)
+            call = call or bound(taking_extras(self._policy), (observation,), self._extras)
             result = call()
             if self._deployed and isinstance(result, tuple):
                 result = dict(zip(("action", "memory"), result, strict=True))
