@@ -2,6 +2,7 @@
 
 import io
 import shlex
+import threading
 from unittest import mock
 
 import numpy as np
@@ -68,13 +69,21 @@ def test_wandb_gets_the_whole_config_and_every_row_at_its_step(train, no_key, mo
     assert init.return_value.finish.call_count == 2
 
 
-def test_wandb_falls_back_to_offline_when_it_cannot_connect(train, no_key, monkeypatch):
+def test_wandb_goes_offline_when_it_cannot_connect_though_its_service_hangs(
+    train, no_key, monkeypatch
+):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
-    offline = mock.Mock(dir="files")
-    with mock.patch(
-        "wandb.init", side_effect=[wandb.errors.CommError("timed out"), offline]
-    ) as init:
+    monkeypatch.setattr("refrl.run.log.backends.CONNECT_SECONDS", 0.1)
+    offline, over = mock.Mock(dir="files"), threading.Event()
+    with (
+        mock.patch(
+            "wandb.init", side_effect=[wandb.errors.CommError("timed out"), offline]
+        ) as init,
+        mock.patch("wandb.teardown", side_effect=over.wait) as teardown,
+    ):
         train("sac", *TASK, "logger.backend=wandb")
+    over.set()
+    assert teardown.call_count == 1
     assert [call.kwargs["mode"] for call in init.call_args_list] == ["online", "offline"]
     assert offline.log.call_count == 6
 

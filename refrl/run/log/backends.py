@@ -5,6 +5,7 @@ Both are called directly: TorchRL's wrappers can neither continue a run nor set 
 
 import inspect
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ class Wandb:
             )
         except wandb.errors.Error as error:
             say(f"wandb could not start ({error!s:.200}), so it logs offline.")
-            wandb.teardown()  # without this, a second start times out as well
+            # Without this, a second start times out as well. Its service may never answer it.
+            (ending := threading.Thread(target=wandb.teardown, daemon=True)).start()
+            ending.join(CONNECT_SECONDS)
             mode = "offline"
             self._run = wandb.init(mode=mode, **options)
         if mode == "offline":
