@@ -8,7 +8,8 @@ import pytest
 
 # Before anything imports torch, wandb or a renderer; processes that tests start inherit these.
 ROOT = Path(__file__).resolve().parent.parent
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+PATHS = [str(ROOT), str(ROOT / "tests" / "startup"), os.getenv("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, PATHS))
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
 
@@ -108,9 +109,9 @@ def uncompiled_graphs(monkeypatch):
 
 @pytest.fixture
 def graphs(script, request, pytestconfig):
-    """A build takes ten seconds, so only PPO's are real here, unless `--device` is given.
+    """A build takes seconds, so only PPO's are real here, unless `--device` is given.
 
-    accelerate/test_compiled.py builds all the other scripts' graphs at once.
+    accelerate/test_compiled.py builds the other scripts' graphs.
     """
     if script.name != "ppo" and not pytestconfig.getoption("device"):
         request.getfixturevalue("uncompiled_graphs")

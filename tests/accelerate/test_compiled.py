@@ -1,4 +1,4 @@
-"""Real compiled code against eager. A build has a large fixed cost, so many functions share one."""
+"""Real compiled code against eager. A build has a fixed cost, so a case's functions share one."""
 
 import pickle
 
@@ -23,20 +23,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 # PPO is compiled from end to end in devices/test_on_device.py.
 COMPILED = ["a2c", "cql", "discrete_sac", "pqn", "recurrent_ppo", "redq"]
 IMAGES = ["env.frame_stack=2", "optim.rmsprop=true", "optim.eps=1e-5"]
+DQN_TASKS = {
+    "images": [*SCRIPTS["dqn"].on("Film"), *IMAGES],
+    "masks": [*SCRIPTS["dqn"].on("Masked"), "env.action_mask=legal"],
+    "parts": ["env.name=examples.tasks:Signpost"],
+}
+OTHERS = [*DQN_TASKS, "adam_options", "norms", "rest", "TorchRL's loss"]
 
 
-def scripts(train, names):
-    small = ["network.hidden_sizes=[16]", "collector.total_frames=48"]
-    short = {"optim.sequence_length": 2}
-    options = {
-        name: [*SCRIPTS[name].on("Noise"), *SCRIPTS[name].only_known(short)] for name in names
-    }
-    return {name: accelerated_calls(train, name, *options[name], *small) for name in names}
-
-
-def operations(cases):
+def operations(name, train):
     found = set()
-    for function, args, kwargs in (call for _, calls in cases.values() for call in calls.values()):
+    for function, args, kwargs in case(name, train)[1].values():
         leaves = []
         with torch.set_grad_enabled(function.__name__ != "explore"):
             traced = trace(function, flatten((args, kwargs), leaves), leaves, DECOMPOSITIONS)
@@ -47,9 +44,9 @@ def operations(cases):
 @pytest.mark.slow
 def test_the_scripts_that_are_compiled_use_every_operation_of_the_others(train):
     """If this fails, add to COMPILED or to `rest`. `make gpu-check DEVICE=cpu` compiles all."""
-    covered = operations(scripts(train, [*COMPILED, "ppo"]) | edits(train))
+    covered = set().union(*(operations(name, train) for name in [*COMPILED, "ppo", *OTHERS]))
     others = SCRIPTS.keys() - {*COMPILED, "ppo"}
-    missing = {name: operations(scripts(train, [name])) - covered for name in others}
+    missing = {name: operations(name, train) - covered for name in others}
     assert not any(missing.values()), str(missing)
 
 
@@ -65,54 +62,48 @@ def rest(x, starts):
     )
 
 
-def edits(train):
-    cases = {"images": accelerated_calls(train, "dqn", *SCRIPTS["dqn"].on("Film"), *IMAGES)}
-    masked = [*SCRIPTS["dqn"].on("Masked"), "env.action_mask=legal"]
-    cases["masks"] = accelerated_calls(train, "dqn", *masked)
-    cases["parts"] = accelerated_calls(train, "dqn", "env.name=examples.tasks:Signpost")
-    for name in ("adam_options", "norms"):
-        learner = EDITS[name]()
+def case(name, train):
+    """A module, and each of its functions with arguments."""
+    torch.manual_seed(0)
+    if name in SCRIPTS:
+        script, small = SCRIPTS[name], ["network.hidden_sizes=[16]", "collector.total_frames=48"]
+        short = script.only_known({"optim.sequence_length": 2})
+        return accelerated_calls(train, name, *script.on("Noise"), *short, *small)
+    if name in DQN_TASKS:
+        return accelerated_calls(train, "dqn", *DQN_TASKS[name])
+    if name == "rest":
+        arguments = torch.randn(8, 3), torch.rand(8, 1) > 0.5
+        return torch.nn.Module(), {("rest",): (rest, arguments, {})}
+    if name in EDITS:
+        agent = EDITS[name]()
         batch = TensorDict({"x": torch.randn(8, 3), "next": {"y": torch.randn(8, 1)}}, [8])
-        cases[name] = learner, {("update",): (learner.update, (batch,), {})}
-    cases["rest"] = (
-        torch.nn.Module(),
-        {("rest",): (rest, (torch.randn(8, 3), torch.rand(8, 1) > 0.5), {})},
-    )
-    # Last, because in a graph it draws a sample for the entropy that eager code does not.
-    agent, batch = with_torchrls_class("ppo")
-    cases["TorchRL's loss"] = agent, {("update",): (agent.update, (batch,), {})}
-    return cases
+    else:
+        agent, batch = with_torchrls_class("ppo")
+    return agent, {("update",): (agent.update, (batch,), {})}
 
 
-def history(cases, accelerator, steps=24):
-    calls = {
-        (name, *key): call for name, (_, calls) in cases.items() for key, call in calls.items()
-    }
+def history(agent, calls, accelerator, steps=24):
     functions = {key: call[0] for key, call in calls.items()}
 
     def everything(arguments):
         results = {}
         for key, (args, kwargs) in arguments.items():
-            with torch.set_grad_enabled(key[1] != "explore"):
+            with torch.set_grad_enabled(key[0] != "explore"):
                 results[key] = functions[key](*args, **kwargs)
         return results
 
     step, arguments = accelerator(everything), {key: call[1:] for key, call in calls.items()}
     results = [torch.manual_seed(seed) and step(arguments) for seed in range(steps)]
-    return results, {name: agent.state_dict() for name, (agent, _) in cases.items()}
+    return results, agent.state_dict()
 
 
 @pytest.mark.slow
-@pytest.mark.long
-@pytest.mark.parametrize("which", ["scripts", "edits"])
-def test_compiled_code_equals_eager_over_many_steps(which, train):
-    def cases():
-        torch.manual_seed(0)
-        return edits(train) if which == "edits" else scripts(train, COMPILED)
-
+@pytest.mark.parametrize("name", [*COMPILED, *OTHERS])
+def test_compiled_code_equals_eager_over_many_steps(name, train):
     accelerator = Accelerator(True, Products(own=can_run_own_product()))
-    compiled, eager = history(cases(), accelerator), history(cases(), Accelerator(False))
+    compiled = history(*case(name, train), accelerator)
     assert accelerator.compiled
+    eager = history(*case(name, train), Accelerator(False))
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
 
 

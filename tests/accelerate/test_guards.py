@@ -375,6 +375,7 @@ def test_a_bug_in_the_function_shows_as_itself(uncompiled_graphs, capsys):
 
 
 @pytest.mark.parametrize("name", ["td3", "ppo"])
+@pytest.mark.slow
 def test_without_a_compiler_the_trace_runs_and_gives_eagers_bits(name, train, monkeypatch, capsys):
     task = [name, "env=pendulum"]
     with monkeypatch.context() as machine:

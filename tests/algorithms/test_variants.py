@@ -22,6 +22,7 @@ LAGRANGIAN = (
 )
 
 
+@pytest.mark.slow
 def test_ppo_with_a_cost_constraint(train, tmp_path):
     script = edited(SCRIPTS["ppo"], tmp_path / "safe", *LAGRANGIAN)
     settings = [
@@ -66,6 +67,7 @@ RESETS = {
 
 
 @pytest.mark.parametrize("reset", RESETS)
+@pytest.mark.slow
 def test_sac_with_resets_stays_compiled_and_resumes_exactly(
     train, tmp_path, reset, uncompiled_graphs, capsys
 ):
@@ -107,6 +109,7 @@ def test_a_policy_that_the_agent_has_replaced_is_not_saved_in_silence(train, tmp
     assert "Reset its weights in place" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_dqn_with_a_second_buffer(train, tmp_path):
     """The second keeps the most surprising row of each sample, to be replayed more often."""
     script = edited(

@@ -44,7 +44,8 @@ def train_counting(train, script, *overrides, **options):
     return run, most
 
 
-@each_script(quick=["td3"], goals=True)
+@each_script(goals=True)
+@pytest.mark.slow
 def test_a_run_repeats_the_cpus_bit_for_bit_with_few_crossings(
     script, train, tmp_path, monkeypatch
 ):
@@ -114,6 +115,7 @@ def test_a_loss_that_is_not_finite_is_named_with_its_step_though_it_is_read_late
     assert capsys.readouterr().err.splitlines()[-1] == expected
 
 
+@pytest.mark.slow
 def test_without_a_compiler_ppo_acts_by_a_graph_and_not_on_a_copy(stand_in, train, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     run = train(

@@ -35,6 +35,7 @@ def test_no_illegal_action_is_taken_and_a_resume_is_exact(script, train):
 
 @pytest.mark.parametrize("script", ["ppo", "a2c", "recurrent_ppo"])
 @pytest.mark.parametrize("where", ["info", "observation", "method"])
+@pytest.mark.slow
 def test_multi_discrete_masks_from_anywhere(script, where, train):
     run = train(script, *on(script, "multi", where=where), "eval.episodes=2", "eval.epsilon=0.5")
     assert run.steps[MASK].gather(-1, run.steps["action"] + torch.tensor([0, 3])).all()

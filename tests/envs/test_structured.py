@@ -90,6 +90,7 @@ def test_the_encoder_of_a_vector_has_no_weights_and_draws_nothing():
 
 
 @each_script(goals=True)
+@pytest.mark.slow
 def test_every_script_trains_its_encoders_and_resumes_exactly(script, train):
     options = [*script.on("Rig"), "env.frame_stack=2", "checkpoint.replay=true"]
     options = [each for each in options if script.off_policy or "replay" not in each]

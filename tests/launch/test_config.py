@@ -92,6 +92,7 @@ def test_bad_input_exits_with_2_and_leaves_no_folder(name, overrides, phrases, t
         ("imageio_ffmpeg", ["env=cartpole", "eval.video=true", "eval.episodes=1"], "video"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_extra_comes_with_its_install_command(
     module, overrides, extra, train, monkeypatch, capsys
 ):
@@ -217,6 +218,7 @@ def test_td3s_published_warm_up_depends_on_the_task():
     assert warm_ups == [10_000, 1000]
 
 
+@pytest.mark.slow
 def test_a_run_uses_the_threads_it_is_given(train):
     train("ppo", "env=cartpole", "threads=2")
     assert torch.get_num_threads() == 2

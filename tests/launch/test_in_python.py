@@ -35,6 +35,7 @@ def process_state():
     return handlers, generators, threads, os.getcwd(), [*sys.path], [*sys.argv]
 
 
+@pytest.mark.slow
 def test_two_calls_give_the_commands_run_and_leave_the_process_alone(train, tmp_path):
     brief, before = [*BRIEF, "threads=2"], process_state()
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):  # the user's own Hydra
@@ -99,6 +100,7 @@ def test_an_interrupted_cell_saves_and_goes_on_when_run_again(tmp_path):
     assert "def own_loop" in (resumed.folder / "custom_a2c.py").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_each_copy_imports_its_own_neighbours(tmp_path):
     for number in (1, 2):
         change = ("        run.advance", "        run.log({'n': NUMBER})\n        run.advance")
@@ -121,6 +123,7 @@ def test_each_copy_imports_its_own_neighbours(tmp_path):
 
 @pytest.mark.extras
 @pytest.mark.skipif(sys.platform == "win32", reason="its kernel would need a TCP port")
+@pytest.mark.slow
 def test_the_example_notebook(tmp_path):
     import nbclient
     import nbformat

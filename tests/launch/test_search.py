@@ -22,6 +22,7 @@ def search(tmp_path):
     return search
 
 
+@pytest.mark.slow
 def test_it_outlives_a_divergence_and_prints_a_command_that_repeats_the_best(
     search, capsys, tmp_path
 ):
@@ -37,6 +38,7 @@ def test_it_outlives_a_divergence_and_prints_a_command_that_repeats_the_best(
     assert "already finished" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_it_maximises(search, monkeypatch):
     monkeypatch.setattr("refrl.launch.job.Job.__call__", lambda _, cfg: -abs(cfg.loss.gamma - 0.8))
     monkeypatch.setattr("refrl.launch.search.Search.validate_batch_is_legal", lambda *_: None)
@@ -44,6 +46,7 @@ def test_it_maximises(search, monkeypatch):
     assert sorted(errors[10:])[5] < 0.15  # at random, the median is 0.3
 
 
+@pytest.mark.slow
 def test_it_runs_trials_side_by_side(search, monkeypatch):
     monkeypatch.chdir(A2C.path.parents[2])  # the workers import tests.tasks
     trials = search(
@@ -62,6 +65,7 @@ def test_it_runs_trials_side_by_side(search, monkeypatch):
         ("seed=1", "nothing to search"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_ends_it(search, capsys, tmp_path, override, cause):
     with pytest.raises(SystemExit, match="2"):
         search(override)

@@ -42,6 +42,7 @@ def scored(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_best_policy_and_each_checkpoint_can_be_scored(scripted, capsys):
     outcome = scripted("checkpoint.interval=20", "checkpoint.keep=9")
     summary, folder = outcome.summary, outcome.folder
@@ -59,6 +60,7 @@ def test_the_best_policy_and_each_checkpoint_can_be_scored(scripted, capsys):
     assert resumed.summary["best_return_mean"] == summary["best_return_mean"]
 
 
+@pytest.mark.slow
 def test_stop_at_finishes_early_and_the_run_can_go_on(scripted, capsys):
     stopped = scripted("eval.stop_at=1.5")
     assert (stopped.summary["status"], stopped.column("step")) == ("finished", [20, 40])
@@ -77,6 +79,7 @@ def test_stop_at_finishes_early_and_the_run_can_go_on(scripted, capsys):
         ["env.name=Blackjack-v1"],
     ],
 )
+@pytest.mark.slow
 def test_load_policy_plays_as_the_evaluation_did(tmp_path, task, monkeypatch):
     taken, brief = [], ["collector.total_frames=16", "collector.frames_per_batch=16"]
     result = refrl.train("a2c", *task, *brief, "env.num_envs=1", "eval.episodes=3", folder=tmp_path)
@@ -143,11 +146,13 @@ def assert_onnx_agrees(folder, tmp_path):
 
 @pytest.mark.extras
 @each_script()
+@pytest.mark.slow
 def test_onnx_of_every_script(train, script, tmp_path):
     assert_onnx_agrees(train(script, *script.on("Noise"), "eval.episodes=1").folder, tmp_path)
 
 
 @pytest.mark.extras
+@pytest.mark.slow
 def test_onnx_of_images_and_of_a_released_run(train, tmp_path):
     task = "env.name=tests.tasks:Film", "env.kwargs.channels_last=true", "env.frame_stack=2"
     assert_onnx_agrees(train("ppo", *task, "eval.episodes=1").folder, tmp_path)
@@ -156,6 +161,7 @@ def test_onnx_of_images_and_of_a_released_run(train, tmp_path):
 
 
 @pytest.mark.extras
+@pytest.mark.slow
 def test_a_wrong_onnx_model_is_not_written(train, tmp_path, monkeypatch, capsys):
     import onnxruntime
 

@@ -1,0 +1,7 @@
+"""For the processes that tests start: searching torch's objects for cycles is a quarter of each."""
+
+import atexit
+import gc
+
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
