@@ -186,7 +186,7 @@ edit(
     shape=lambda s, e: e * s.table[0],
     between=lambda s, i: s.table.fill(i),
 )
-edit("requires_grad", "Python state", between=lambda s, i: s.net[0].requires_grad_(i < 3))
+edit("requires_grad", "requires_grad", between=lambda s, i: s.net[0].requires_grad_(i < 3))
 edit(
     "eval_mode",
     "training",
@@ -343,6 +343,28 @@ def test_a_closure_and_a_number_argument_are_not_frozen(uncompiled_graphs):
     assert by_closure(torch.ones(1)) == by_argument(torch.ones(1), 1.0) == 1
     scale = 2.0
     assert by_closure(torch.ones(1)) == by_argument(torch.ones(1), 2.0) == 2
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    "change", [torch.t, torch.Tensor.double, lambda w: w[:1], lambda w: torch.linalg.qr(w)[0]]
+)
+def test_memory_with_another_layout_is_noticed(change, uncompiled_graphs, capsys):
+    weight = nn.Parameter(torch.randn(3, 3))
+    double = Accelerator(True)(lambda: 2 * weight.detach())
+    double()
+    weight.data = change(weight.data)
+    assert torch.equal(double(), 2 * weight)
+    assert "a tensor's shape, strides, dtype" in capsys.readouterr().err
+
+
+def test_a_weight_that_is_used_through_data_is_followed_to_new_memory(uncompiled_graphs):
+    weight, accelerator = nn.Parameter(torch.zeros(2)), Accelerator(True)
+    add = accelerator(lambda x: weight.data.add_(x))
+    add(torch.ones(2))
+    weight.data = torch.full((2,), 5.0)
+    add(torch.ones(2))
+    assert weight.tolist() == [6, 6] and accelerator.compiled
 
 
 def test_one_tensor_passed_twice_is_still_two_arguments(uncompiled_graphs):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import refrl
 from refrl.accelerate.backends import record
 from refrl.accelerate.backends.plan import Kernel, Plan, View, allocate
 from refrl.accelerate.function import Accelerator
@@ -26,6 +27,7 @@ class Everything(torch.nn.Module):
         draws = torch.randn(3), torch.rand(40), torch.randn_like(like), torch.rand_like(x)
         draws += torch.randint_like(index, 7), torch.empty(5).normal_(3, 2), torch.randperm(6)
         ordered, places = (hidden * torch.tensor([3.0, 1, 4, 1, 5, 9])).sort(-1)
+        draws += (torch.nn.functional.one_hot(index, num_classes=5),)
         return *draws, ordered[:, 1:], places, hidden[index] * 2, self.total, x
 
 
@@ -65,7 +67,7 @@ def test_a_lent_result_is_the_current_one():
 def test_a_kernels_error_is_raised():
     call, (x, index) = Accelerator(True)(Everything()), arguments()
     call(x, index)
-    with pytest.raises(RuntimeError, match="index out of bounds"):
+    with pytest.raises(RuntimeError, match=r"^index out of bounds"):
         call(x, index + 5)
 
 
@@ -85,6 +87,32 @@ def test_a_write_shows_through_another_view(start, compiles):
     call = accelerator(lambda x: (written.add_(x), read * 1)[1])
     assert [call(torch.ones(3)).sum() for _ in range(2)] == ([0, 0] if compiles else [1, 2])
     assert accelerator.compiled == compiles
+
+
+def test_a_copy_of_a_tensor_that_then_changes_has_its_old_value():
+    def history(accelerator):
+        torch.manual_seed(0)
+        network, (a, b, c, d, e, f) = torch.nn.Linear(3, 3), map(torch.clone, torch.randn(6, 3, 3))
+        old, optimizer = refrl.frozen_copy(network), refrl.Adam(network.parameters(), 0.1)
+
+        def update(x, y):
+            loss = network(x).square().mean()
+            old.load_state_dict(network.state_dict())
+            refrl.descend(optimizer, loss)
+            for first, second in [(a, b), (x, y)]:
+                kept = first.clone()
+                first.copy_(second), second.copy_(kept)
+            kept = c.t().clone(), e.clone()
+            c.add_(x), e.index_put_((torch.arange(2),), x[:2], accumulate=True)
+            d.copy_(kept[0]), f.copy_(kept[1])
+
+        call, arguments = accelerator(update), [torch.randn(3, 3), torch.randn(3, 3)]
+        for _ in range(3):
+            call(*arguments)
+        assert accelerator.compiled == accelerator.compile
+        return old.state_dict(), a, b, c, d, e, f, arguments
+
+    torch.testing.assert_close(history(Accelerator(True)), history(Accelerator(False)))
 
 
 def test_scratch_is_shared_only_once_it_is_done_with():

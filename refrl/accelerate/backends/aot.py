@@ -24,7 +24,7 @@ from refrl.base.machine import cxx_compiler
 
 # From inputs to outputs. If the flag allows it to lend them, its next call may overwrite those.
 Code = Callable[[list[Tensor], bool], list[Tensor]]
-RECIPE = ("record.py", "plan.py", "runner.cpp")  # a build depends on these files too
+RECIPE = ("record.py", "plan.py", "rules.py", "runner.cpp")  # a build depends on these files too
 
 
 def has_compiler() -> bool:

@@ -5,6 +5,7 @@ one call into C++. Only what Inductor leaves to torch, such as a random draw, go
 """
 
 import ctypes
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -96,7 +97,7 @@ def caller(
 
     def call() -> None:
         if message := run(calls, buffers):
-            raise RuntimeError(message.decode(errors="replace").partition("\n")[0])
+            raise RuntimeError(re.sub(r".*\.cpp:\d+, ", "", message.decode(errors="replace")))
 
     return call
 

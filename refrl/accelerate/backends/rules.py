@@ -1,11 +1,12 @@
-"""Operations that the compiler lacks or reaches slowly, written another way."""
+"""Operations that the compiler lacks, reaches slowly or gets wrong, written another way."""
 
 from collections.abc import Callable
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from refrl.accelerate.capture.layout import NotCapturable
 
@@ -56,6 +57,24 @@ def adam_step(
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
     return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+def keep_old_values(graph: fx.Graph) -> None:
+    """Inductor writes its inputs back in their order, and drops clones.
+
+    So `old.copy_(weight)` before a step would read the weight after it.
+    """
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    written = {write.args[0] for write in writes}
+    for write in writes:
+        source = base = write.args[1]
+        while base.target is getitem or getattr(base.target, "is_view", False):
+            base = base.args[0]
+        if base in written:
+            with graph.inserting_before(source.next if source is not base else writes[0]):
+                kept = graph.call_function(aten.clone.default, (source,))
+            kept.meta["val"] = source.meta["val"].clone()
+            write.update_arg(1, kept)
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {

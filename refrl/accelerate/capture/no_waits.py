@@ -46,7 +46,11 @@ class _Equivalents(TorchFunctionMode):
             # It would check that no deviation is negative. The random numbers are the same.
             mean, std = (x.detach() for x in torch.broadcast_tensors(*args))
             return mean + std * torch.randn(mean.shape, dtype=mean.dtype, device=mean.device)
-        if func is torch.as_tensor and len(args) == 1 and type(args[0]) is float:
+        if func is torch.nn.functional.one_hot:  # it would check the range, as scatter does
+            index, count = (*args, *map(kwargs.get, ("tensor", "num_classes")[len(args) :]))
+            if isinstance(count, int) and count > 0:
+                return index.new_zeros(*index.shape, count).scatter(-1, index[..., None], 1)
+        elif func is torch.as_tensor and len(args) == 1 and type(args[0]) is float:
             if torch.device(kwargs.get("device") or "cpu").type == "cuda":
                 return torch.full((), *args, **kwargs)  # TanhNormal's bounds, without a copy
         elif func is Tensor.addcdiv_ and isinstance(kwargs.get("value"), Tensor):

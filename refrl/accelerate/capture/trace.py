@@ -34,14 +34,16 @@ class Trace:
     eager: Callable[[list[Tensor]], list[Tensor]]  # the function: the arguments' tensors to outputs
     watch: Watch
 
+    def __post_init__(self) -> None:
+        self._layouts = [(t.shape, t.stride(), t.dtype, t.device) for t in self.state]  # as traced
+
     def fingerprint(self) -> str:
         """Equal for two traces that the same compiled code can run."""
         constants = [
             getattr(self.graph, str(node.target))
             for node in self.graph.graph.find_nodes(op="get_attr")
         ]
-        state = [(t.shape, t.stride(), t.dtype, t.device) for t in self.state]
-        return f"{self.graph.code}{state}{[(c.dtype, c.tolist()) for c in constants]}"
+        return f"{self.graph.code}{self._layouts}{[(c.dtype, c.tolist()) for c in constants]}"
 
 
 def trace(function: Function, layout: Layout, leaves: list[Tensor], rules: Rules) -> Trace:
@@ -113,7 +115,7 @@ def _trace(
     fresh = with_gradients and any("backward" in str(n.target) for n in graph.graph.nodes)
     if fresh and trained and not any(map(is_written, trained)):
         raise NotCapturable("it leaves gradients for an optimiser step outside it")
-    state = _lift_state(graph)
+    state = _lift_state(graph, watch.tensors)
     watch = Watch(function, [*state, *reads.tested])
     for tensor in reads.tested:
         watch.add_condition(tensor)
@@ -164,9 +166,14 @@ def _refuse_state_born_nonzero(before: Watch, after: Watch) -> None:
                     )
 
 
-def _lift_state(module: fx.GraphModule) -> list[Tensor]:
+def _memory_of(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _lift_state(module: fx.GraphModule, reachable: list[Tensor]) -> list[Tensor]:
     """Turn the tensors that the graph refers to into inputs, so that the code holds no weights."""
-    graph = module.graph
+    graph, known = module.graph, set(map(id, reachable))
+    owners = {_memory_of(tensor): tensor for tensor in reachable}
     for node in reversed(graph.nodes):
         if "record_function" in str(node.target):
             graph.erase_node(node)
@@ -180,8 +187,9 @@ def _lift_state(module: fx.GraphModule) -> list[Tensor]:
             raise NotCapturable(f"it uses a {type(tensor).__name__} of its own")
         if all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users):
             continue  # a literal, such as torch.tensor(1.0)
-        key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-        if key not in inputs:
+        if (key := _memory_of(tensor)) not in inputs:
+            if id(tensor) not in known:  # `weight.data` would not follow its weight to new memory
+                tensor = owners.get(key, tensor)
             with graph.inserting_before(body):
                 inputs[key] = (tensor, graph.placeholder(f"state_{len(inputs)}"))
         inputs[key][1].meta["val"] = node.meta["val"]

@@ -7,12 +7,13 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
-from operator import attrgetter, getitem, is_
+from operator import getitem, is_
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from omegaconf import Container, Node
+from torch._C._dynamo.guards import TensorGuards
 
 TORCH_FAMILY = {"torch", "torchrl", "tensordict"}
 LIBRARIES = {*TORCH_FAMILY, "numpy", "omegaconf", "hydra", "gymnasium", *sys.stdlib_module_names}
@@ -24,7 +25,6 @@ MODULE_INTERNALS = {key for key in vars(torch.nn.Module()) if key.startswith("_"
 MODULE_PARTS = ("_modules", "_parameters", "_buffers")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 IRRELEVANT = MODULE_INTERNALS - {*MODULE_PARTS, *HOOKS}
-_requires_grad = attrgetter("requires_grad")
 Read = Callable[[], Any]
 Write = Callable[[Any], Any]
 
@@ -100,8 +100,9 @@ class Watch:
         self._mappings = [mapping for mapping, _ in entries]
         self._keys = [key for _, key in entries]
         self._contents = list(self._read_contents())
-        self._parameters = [t for t in self.tensors if isinstance(t, torch.nn.Parameter)]
-        self._trainable = list(map(_requires_grad, self._parameters))
+        # `weight.data = ...` may bring other strides, and a graph reads memory by the old ones.
+        guards = TensorGuards(*self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._has_same_layouts = functools.partial(guards.check, *self.tensors)
 
     def has_moments_of(self, other: "Watch") -> bool:
         """Whether both saw the same optimisers, with the very same tensors for their state."""
@@ -116,7 +117,7 @@ class Watch:
                 not any(self._empty)
                 and list(map(len, self._sized)) == self._sizes
                 and all(map(is_, self._read_contents(), self._contents))
-                and list(map(_requires_grad, self._parameters)) == self._trainable
+                and self._has_same_layouts()
                 and all(value.read() == value.was for value in self._values)
             )
         except KeyError:
@@ -144,6 +145,8 @@ class Watch:
                 found.append(value.place)
                 if undo:
                     value.write(value.was)
+        if not (by_function or self._has_same_layouts()):
+            found.append(Place("a tensor's shape, strides, dtype or requires_grad", False))
         return found
 
     def _refill(self, container: Any, items: dict[Any, Any]) -> None:
