@@ -18,7 +18,7 @@ from peers.dataset import write_dataset
 from peers.floor import flops_per_step
 from peers.install import PEERS, install
 from peers.measure import Bench
-from peers.rows import OURS, OURS_BF16, ROWS
+from peers.rows import OURS, OURS_BF16, OURS_TWO_THREADS, ROWS
 from peers.table import Results, markdown
 
 from refrl.base.errors import RunError, say
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--core", type=int, help="the core to run on (default: the last)")
     add("--compile-times", action="store_true", help="also compile each row with an empty cache")
     add("--bf16", action="store_true", help="also measure refrl with precision=bf16")
+    add("--two-threads", action="store_true", help="also measure refrl with threads=2")
     add("--profile", action="store_true", help="also show where refrl's time goes")
     add("--json", type=Path, metavar="FILE", help="keep every measurement, written as it is made")
     args = parser.parse_args()
@@ -47,6 +48,8 @@ def parse_arguments() -> argparse.Namespace:
         args.core = cores[-1]
     if args.core not in cores:
         parser.error(f"--core must be one of {cores}")
+    if args.two_threads and len(cores) < 2:
+        parser.error("--two-threads needs two cores")
     if args.repeats < 1 or not 0 < args.scale < math.inf:
         parser.error("--repeats and --scale must be positive")
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
@@ -73,8 +76,7 @@ def measure_row(
         results.cold_compile_seconds[name] = bench.ours(name, OURS, 0, cache).compile_seconds
         keep(results, args.json)
     sides = [OURS, *(peer for peer in ROWS[name].targets if peer in args.peers)]
-    if args.bf16:
-        sides.append(OURS_BF16)
+    sides += [OURS_BF16] * args.bf16 + [OURS_TWO_THREADS] * args.two_threads
     for side in sides * args.repeats:
         if side in PEERS:
             measurement = bench.peer(name, side, args.scale)

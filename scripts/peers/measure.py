@@ -13,7 +13,7 @@ from refrl.base.run_folder import read_summary
 
 from .install import python_of
 from .process import run_pinned
-from .rows import OURS, OURS_BF16, ROWS, Row
+from .rows import OURS, OURS_BF16, OURS_TWO_THREADS, ROWS, Row
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Bench:
             run = Path(folder) / "run"
             command = [sys.executable, *self._our_run(row, window), f"hydra.run.dir='{run}'"]
             command.append("precision=bf16" if side == OURS_BF16 else "precision=fp32")
-            finished = run_pinned(command, self.core, _using(cache))
+            threads = 2 if side == OURS_TWO_THREADS else 1
+            command.append(f"threads={threads}")
+            finished = run_pinned(command, self.core, _using(cache), cores=threads)
             summary = read_summary(run)
             if summary["compiled"] is not True:
                 raise RunError(f"The {name} row ran without compiling, so its time does not count.")
@@ -84,7 +86,7 @@ class Bench:
         # One period more, because the last line of metrics.csv includes the end of the run.
         steps = row.warm_up + window + row.period
         command = [str(find_script(row.algorithm)), *row.overrides]
-        command += ["seed=0", "device=cpu", "threads=1", "compile=true", "eval.episodes=0"]
+        command += ["seed=0", "device=cpu", "compile=true", "eval.episodes=0"]
         command += ["checkpoint.interval=0", f"logger.interval={row.period}"]
         if row.offline:
             command += [f"dataset='{self.dataset}'", f"optim.gradient_steps={steps}"]

@@ -1,4 +1,4 @@
-"""Running a program in a fresh process, on one core, with one thread."""
+"""Running a program in a fresh process, on given cores, its libraries with one thread."""
 
 import os
 import shlex
@@ -34,7 +34,10 @@ class Finished:
         return float(self.output.split()[-1])
 
 
-def run_pinned(command: list[str], core: int, variables: dict[str, str] | None = None) -> Finished:
+def run_pinned(
+    command: list[str], core: int, variables: dict[str, str] | None = None, cores: int = 1
+) -> Finished:
+    others = sorted(os.sched_getaffinity(0) - {core})[: cores - 1]
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8") as output,
         tempfile.TemporaryFile("w+", encoding="utf-8") as errors,
@@ -46,7 +49,7 @@ def run_pinned(command: list[str], core: int, variables: dict[str, str] | None =
             env=os.environ | ONE_THREAD | (variables or {}),
             stdout=output,
             stderr=errors,
-            preexec_fn=lambda: os.sched_setaffinity(0, {core}),
+            preexec_fn=lambda: os.sched_setaffinity(0, {core, *others}),
         ) as process:
             # Unlike `wait`, this gives the peak memory of this child and no earlier one.
             _, status, usage = os.wait4(process.pid, 0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 OURS = "refrl"
 OURS_BF16 = "refrl bf16"
+OURS_TWO_THREADS = "refrl, two threads"
 
 MUJOCO_TASK = "HalfCheetah-v4"
 OBSERVATION_SIZE = 17
@@ -49,7 +50,7 @@ def _off_policy(utd_ratio: int) -> tuple[str, ...]:
     )
 
 
-def _dqn(title: str, epsilon_start: float) -> Row:
+def _dqn(title: str, epsilon_start: float, target: float) -> Row:
     return Row(
         title,
         "dqn",
@@ -61,7 +62,7 @@ def _dqn(title: str, epsilon_start: float) -> Row:
         period=1000,
         warm_up=RANDOM_FRAMES + 1000,
         windows={OURS: 65_000, "sb3": 20_000},
-        targets={"sb3": 4},
+        targets={"sb3": target},
         hidden_sizes=(120, 84),
         batch_size=128,
     )
@@ -143,12 +144,12 @@ ROWS = {
         period=500,
         warm_up=500,
         windows={OURS: 27_000, "sb3": 6500},
-        targets={"sb3": 4},
+        targets={"sb3": 9},
         hidden_sizes=(64, 64),
         batch_size=None,
     ),
-    "dqn": _dqn("DQN, CartPole, batch 128 every 10 frames, epsilon 0.05", epsilon_start=0.05),
-    "dqn_early": _dqn("The same, with epsilon falling from 1", epsilon_start=1),
+    "dqn": _dqn("DQN, CartPole, batch 128 every 10 frames, epsilon 0.05", 0.05, target=6.5),
+    "dqn_early": _dqn("The same, with epsilon falling from 1", 1, target=3.7),
     "sac": Row(
         "SAC, HalfCheetah",
         "sac",

@@ -6,7 +6,7 @@ from statistics import median
 from .floor import flops_per_step
 from .install import PEERS
 from .measure import Measurement
-from .rows import OURS, OURS_BF16, ROWS
+from .rows import OURS, OURS_BF16, OURS_TWO_THREADS, ROWS
 
 
 @dataclass
@@ -55,7 +55,8 @@ def _speed(results: Results, name: str) -> dict[str, str]:
         if row.floor_target:
             share += f" (target {row.floor_target:.0%})"
     cells["Share of the floor"] = share
-    cells[OURS_BF16] = _number(results.median(name, OURS_BF16, "steps_per_second"))
+    for side in (OURS_BF16, OURS_TWO_THREADS):
+        cells[side] = _number(results.median(name, side, "steps_per_second"))
     return cells
 
 
