@@ -30,6 +30,12 @@
   steps: 1_000_000
   seeds: 5
   steps_per_second: 3000
+- script: ppo
+  tasks: [InvertedPendulum-v4, InvertedDoublePendulum-v4, Reacher-v4, Swimmer-v4]
+  overrides: env.name={task} eval.interval=50000
+  steps: 1_000_000
+  seeds: 3
+  steps_per_second: 4000
 - script: a2c
   tasks: [halfcheetah, hopper, walker2d]
   overrides: env={task} eval.interval=50000
