@@ -116,10 +116,10 @@ class Collector:
         for t in range(length):
             observation[:, t] = current
             for key, tensor in act().items():
-                seen, address, value = lent.get(key) or (None, None, None)
-                if seen is not tensor or address != tensor.data_ptr():
-                    value = tensor.numpy(force=tensor.requires_grad)
-                    lent[key] = tensor, tensor.data_ptr(), value
+                last, address = lent.get(key), tensor.data_ptr()
+                if last is None or last[0] is not tensor or last[1] != address:
+                    last = lent[key] = tensor, address, tensor.numpy(force=tensor.requires_grad)
+                value = last[2]
                 if t == 0:
                     chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
                 chosen[key][:, t] = value

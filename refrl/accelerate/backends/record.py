@@ -142,7 +142,7 @@ def record(
         with fresh_cache(dir=scratch, delete=False), config.patch(options), _quiet():
             stand_in = replaced(AsyncCompile, "cpp_pybinding", staticmethod(recorder.add_kernel))
             with stand_in, forked_randomness(), torch.no_grad(), _keeping_garbage():
-                function = compile(graph, inputs)
+                function = compile(graph, [*inputs])
             recorder.libraries = [_build(recorder.source), *libraries]
         library = Path(recorder.libraries[0]._name).read_bytes()
     with dry_run([], strict=False), torch.no_grad():

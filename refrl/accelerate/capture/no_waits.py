@@ -47,7 +47,8 @@ class _Equivalents(TorchFunctionMode):
             mean, std = (x.detach() for x in torch.broadcast_tensors(*args))
             return mean + std * torch.randn(mean.shape, dtype=mean.dtype, device=mean.device)
         if func is torch.nn.functional.one_hot:  # it would check the range, as scatter does
-            index, count = (*args, *map(kwargs.get, ("tensor", "num_classes")[len(args) :]))
+            given = dict(zip(("tensor", "num_classes"), args, strict=False)) | kwargs
+            index, count = given["tensor"], given.get("num_classes")
             if isinstance(count, int) and count > 0:
                 return index.new_zeros(*index.shape, count).scatter(-1, index[..., None], 1)
         elif func is torch.as_tensor and len(args) == 1 and type(args[0]) is float:
