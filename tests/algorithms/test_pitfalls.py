@@ -326,8 +326,7 @@ def test_acting_draws_fresh_noise_and_follows_the_weights(
 
     def draws():
         torch.manual_seed(0)
-        outputs = [collector._bind_policy()() for _ in range(200)]
-        return torch.stack([out["action"] if isinstance(out, dict) else out for out in outputs])
+        return torch.stack([collector._bind_policy()()["action"].clone() for _ in range(200)])
 
     with torch.no_grad():
         before = draws()
