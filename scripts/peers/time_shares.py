@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 import time
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
 from types import FrameType
 
@@ -12,6 +12,7 @@ from refrl.base.catalog import load_script
 from refrl.run.run import Run
 
 PARTS = ("Update", "Acting", "Simulator", "Collector", "Replay", "Guards", "Rest")
+TICK = 2e-3  # seconds. Shorter ones would push the Python under study out of the caches
 
 
 def part_of(frame: FrameType | None) -> str:
@@ -35,29 +36,25 @@ def part_of(frame: FrameType | None) -> str:
 
 
 def main(first: int, last: int, script: Path, overrides: list[str]) -> None:
-    seconds: dict[str, float] = defaultdict(float)
-    sampled_at, advance, is_sampling = 0.0, Run.advance, False
+    ticks: Counter[str] = Counter()
+    started, advance, is_sampling = 0.0, Run.advance, False
 
     def sample(_: int, frame: FrameType | None) -> None:
-        """Python handles a signal only when compiled code returns, so weigh by the time passed."""
-        nonlocal sampled_at
-        now = time.perf_counter()
+        """Python handles a signal only when compiled code returns, so count the ticks since."""
         if is_sampling:
-            seconds[part_of(frame)] += now - sampled_at
-        sampled_at = time.perf_counter()
-        signal.setitimer(signal.ITIMER_REAL, 1e-4 if is_sampling else 0)
+            ticks[part_of(frame)] += int((time.perf_counter() - started) / TICK) - ticks.total()
 
     def advancing(run: Run, *args: object) -> None:
-        nonlocal is_sampling, sampled_at
+        nonlocal is_sampling, started
         advance(run, *args)
         if is_sampling != (first <= run.step < last):
-            is_sampling, sampled_at = not is_sampling, time.perf_counter()
-            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            is_sampling, started = not is_sampling, time.perf_counter()
+            signal.setitimer(signal.ITIMER_REAL, TICK * is_sampling, TICK)
 
     signal.signal(signal.SIGALRM, sample)
     Run.advance = advancing  # type: ignore[method-assign, assignment]
     load_script(script).main(overrides)
-    print(json.dumps({part: seconds[part] / sum(seconds.values()) for part in PARTS}))
+    print(json.dumps({part: ticks[part] / ticks.total() for part in PARTS}))
 
 
 if __name__ == "__main__":
