@@ -1,6 +1,6 @@
 """Has Inductor write a graph's kernels, builds them as one library, and notes how they are called.
 
-AOTInductor would compile those calls too, which takes longer than all the rest together, and
+AOTInductor would compile those calls too, which takes about as long as all the rest, and
 makes and frees a tensor for every buffer in every call.
 """
 
