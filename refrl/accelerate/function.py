@@ -13,7 +13,6 @@ from torch import Tensor
 from refrl.accelerate.backends.aot import Code, compile_trace
 from refrl.accelerate.backends.cuda_graph import CudaGraph
 from refrl.accelerate.backends.interpreted import interpret
-from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.trace import Trace, trace
@@ -137,15 +136,13 @@ class Accelerated:
     def _capture(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
         # By the arguments, because a run on the GPU may act on a CPU copy of its policy.
         on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
-        builds = self._accelerator.builds and not on_gpu
-        rules = DECOMPOSITIONS if builds else {}
         if layout in self.graphs:
             old, code = self.graphs[layout]
-            return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves, rules)), code
+            return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
-        traced = trace(self.__wrapped__, layout, leaves, rules)
-        build = CudaGraph if on_gpu else compile_trace if builds else interpret
+        traced = trace(self.__wrapped__, layout, leaves)
+        build = CudaGraph if on_gpu else compile_trace if self._accelerator.builds else interpret
         return traced, build(traced, leaves, self._accelerator.products, self.name)
 
     def _retrace(self, old: Trace, trace_again: Callable[[], Trace]) -> Trace:

@@ -8,7 +8,6 @@ from tensordict import TensorDict
 
 from refrl.accelerate import libraries
 from refrl.accelerate.backends import aot
-from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import flatten
 from refrl.accelerate.capture.trace import trace
 from refrl.accelerate.choice import can_run_own_product
@@ -36,7 +35,7 @@ def operations(name, train):
     for function, args, kwargs in case(name, train)[1].values():
         leaves = []
         with torch.set_grad_enabled(function.__name__ != "explore"):
-            traced = trace(function, flatten((args, kwargs), leaves), leaves, DECOMPOSITIONS)
+            traced = trace(function, flatten((args, kwargs), leaves), leaves)
         found |= {node.target for node in traced.graph.graph.nodes if node.op == "call_function"}
     return found
 

@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 import torch
 
+import refrl
 from refrl.accelerate.backends import aot
 from refrl.accelerate.backends.numbers import lift_numbers
-from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import flatten
 from refrl.accelerate.capture.trace import trace
 from refrl.accelerate.function import Accelerator
@@ -30,7 +30,7 @@ def graphs(train, script, factor):
     for function, args, kwargs in calls.values():
         leaves = []
         with torch.set_grad_enabled(function.__name__ != "explore"):
-            traced = trace(function, flatten((args, kwargs), leaves), leaves, DECOMPOSITIONS)
+            traced = trace(function, flatten((args, kwargs), leaves), leaves)
         graph, numbers = lift_numbers(traced.graph)
         yield dataclasses.replace(traced, graph=graph).fingerprint(), str(numbers)
 
@@ -56,4 +56,26 @@ def test_shared_code_computes_with_each_callers_numbers(monkeypatch):
         compiled = outputs(accelerator := Accelerator(compile=True), a, b)
         assert accelerator.compiled and compiled[3].tolist() == [b, b]
         torch.testing.assert_close(compiled, outputs(Accelerator(compile=False), a, b))
+        monkeypatch.setattr(aot, "record", lambda *_: pytest.fail("it compiled again"))
+
+
+def test_a_sweep_of_torchs_own_adam_shares_its_code_too(monkeypatch):
+    def weights(accelerator, lr, decay):
+        pair = [torch.linspace(-2, 2, 9).requires_grad_() for _ in range(2)]
+        kinds = zip((torch.optim.Adam, torch.optim.AdamW), pair, strict=True)
+        optimizers = [kind([weight], lr, weight_decay=decay, fused=True) for kind, weight in kinds]
+
+        @accelerator
+        def update():
+            for optimizer, weight in zip(optimizers, pair, strict=True):
+                refrl.descend(optimizer, weight.cos().sum())
+
+        for _ in range(3):
+            update()
+        assert accelerator.compiled == accelerator.compile
+        return pair
+
+    for lr, decay in [(0.1, 0.7), (0.3, 0.2)]:
+        compiled = weights(Accelerator(compile=True), lr, decay)
+        torch.testing.assert_close(compiled, weights(Accelerator(compile=False), lr, decay))
         monkeypatch.setattr(aot, "record", lambda *_: pytest.fail("it compiled again"))

@@ -114,7 +114,7 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
     monkeypatch.setattr(product, "FLAGS", ["--no-such-flag"])
     monkeypatch.setattr(aot, "own_product", functools.cache(product.own_product.__wrapped__))
     inputs, leaves = tuple(torch.randn(2, 16, 16)), []
-    traced, built = trace(torch.mm, flatten((inputs, {}), leaves), leaves, {}), []
+    traced, built = trace(torch.mm, flatten((inputs, {}), leaves), leaves), []
     monkeypatch.setattr(aot, "record", lambda graph, *_: built.append(graph.code) or 1 / 0)
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):

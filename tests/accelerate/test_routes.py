@@ -11,8 +11,8 @@ from refrl.accelerate.matmul.routes import Products, reroute
 
 def rerouted(function, inputs, products):
     leaves = []
-    graph = trace(function, flatten((inputs, {}), leaves), leaves, {}).graph
-    return reroute(graph, inputs, products)
+    graph = trace(function, flatten((inputs, {}), leaves), leaves).graph
+    return reroute(graph, inputs, products, {})
 
 
 def products(x, weight, stack):

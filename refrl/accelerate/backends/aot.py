@@ -15,6 +15,7 @@ from refrl.accelerate import libraries
 from refrl.accelerate.backends.numbers import lift_numbers
 from refrl.accelerate.backends.plan import Program
 from refrl.accelerate.backends.record import extent, record
+from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import NotCapturable
 from refrl.accelerate.capture.trace import Trace
 from refrl.accelerate.matmul.product import own_product
@@ -51,7 +52,7 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
         if not has_compiler():
             raise NotCapturable("it runs on the CPU, and no C++ compiler was found")
         say(f"Compiling {name}. Later runs with these settings reuse the result.")
-        library, plan = record(reroute(graph, examples, products), examples, own)
+        library, plan = record(reroute(graph, examples, products, DECOMPOSITIONS), examples, own)
         return library, pickle.dumps(plan)
 
     shapes = [(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from refrl.accelerate.backends.rules import ADAMS
+
 aten = torch.ops.aten
 PRECISIONS = (torch.float32, torch.float64)
 ARITHMETIC = ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_")
@@ -46,6 +48,10 @@ def lift_numbers(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
             node.args = tuple(as_input(arg, dtype, node) if lift else arg for arg, lift in args)
             node.kwargs = {} if node.target is aten.scalar_tensor.default else node.kwargs
             node.target = WITH_TENSORS[node.target]
+        elif node.target in ADAMS:
+            for name in ("lr", "weight_decay"):
+                if type(number := node.kwargs[name]) in (int, float) and number:
+                    node.update_kwarg(name, as_input(number, torch.float64, node))
     numbers = [torch.tensor(values, dtype=dtype) for dtype, (_, values) in lifted.items()]
     return fx.GraphModule(module, graph), numbers
 
@@ -53,7 +59,7 @@ def lift_numbers(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
 def _precision(node: fx.Node) -> torch.dtype | None:
     """What torch rounds the number to: the result's type, or in a comparison the operand's."""
     for each in (node, *node.all_input_nodes[:1]):
-        if (dtype := getattr(each.meta.get("val"), "dtype", None)) != torch.bool:
+        if (dtype := each.meta.get("val")) != torch.bool:
             return dtype if dtype in PRECISIONS else None
     return None
 

@@ -11,8 +11,6 @@ from torch import Tensor, fx
 from refrl.accelerate.capture.layout import NotCapturable
 
 aten = torch.ops.aten
-# `lift_numbers` leaves these alone, so the loop over every weight keeps them in registers.
-times, plus = aten.mul.Scalar, aten.add.Scalar
 
 
 def adam_step(
@@ -27,7 +25,7 @@ def adam_step(
     lr: Tensor | float,
     beta1: float,
     beta2: float,
-    weight_decay: float,
+    weight_decay: Tensor | float,
     eps: float,
     amsgrad: bool,
     maximize: bool,
@@ -37,21 +35,22 @@ def adam_step(
     """Fused Adam and AdamW have no compiler rule, so here they are in operations that fuse."""
     if grad_scale is not None or found_inf is not None:
         raise NotCapturable("it uses a gradient scaler")
+    decays = isinstance(weight_decay, Tensor) or weight_decay != 0
     for i, (param, mean, square) in enumerate(zip(params, means, squares, strict=True)):
         grad = -grads[i] if maximize else grads[i]
-        if weight_decay and decoupled:
+        if decays and decoupled:
             param.mul_(1 - lr * weight_decay)
-        elif weight_decay:
+        elif decays:
             grad = grad + weight_decay * param
-        mean.copy_(mean + times(grad - mean, 1 - beta1))
-        square.copy_(times(square, beta2) + times(grad, 1 - beta2) * grad)
+        mean.copy_(mean + (grad - mean) * (1 - beta1))
+        square.copy_(square * beta2 + grad * (1 - beta2) * grad)
         if amsgrad:
             square = maxima[i].copy_(torch.maximum(maxima[i], square))
         # Stacked, so that the powers are computed once and not again for every element.
         if i == 0:
             count = torch.stack(steps).double()
             corrections = torch.cat([lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]).float()
-        root = plus(square.sqrt() * corrections[len(steps) + i], eps)
+        root = square.sqrt() * corrections[len(steps) + i] + eps
         param.sub_(corrections[i] * mean / root)
 
 
@@ -77,10 +76,11 @@ def keep_old_values(graph: fx.Graph) -> None:
             write.update_arg(1, kept)
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+ADAMS: dict[Any, Callable[..., Any]] = {
     aten._fused_adam_.default: partial(adam_step, decoupled=False),
     aten._fused_adam_.tensor_lr: partial(adam_step, decoupled=False),
     aten._fused_adamw_.default: partial(adam_step, decoupled=True),
     aten._fused_adamw_.tensor_lr: partial(adam_step, decoupled=True),
-    aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
 }
+# Compiled code would reach the norms through a slow, generic call.
+DECOMPOSITIONS = ADAMS | {aten._foreach_norm.Scalar: _norms}

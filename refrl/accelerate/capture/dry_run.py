@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -25,6 +26,17 @@ HOST_READS = {
 }  # fmt: skip
 
 
+@cache
+def _written_by(operation: Any) -> list[tuple[int, str]]:
+    """Batch norm writes its statistics without declaring it."""
+    return [
+        (position, argument.name)
+        for position, argument in enumerate(operation._schema.arguments)
+        if (argument.alias_info is not None and argument.alias_info.is_write)
+        or argument.name in ("running_mean", "running_var")
+    ]
+
+
 class UndoLog(TorchDispatchMode):
     """Saves every storage before its first write. It needs no list of modules or optimisers."""
 
@@ -35,16 +47,13 @@ class UndoLog(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(id(leaf) in self._old_gradients for leaf in tree_leaves(args)):
+        if self._old_gradients and any(id(x) in self._old_gradients for x in tree_leaves(args)):
             raise NotCapturable("it uses a `.grad` from an earlier call; call zero_grad() in it")
         if self._strict:
             self._refuse_data_dependence(func, args)
-        for position, argument in enumerate(func._schema.arguments):
-            written = argument.alias_info is not None and argument.alias_info.is_write
-            # Batch norm writes its statistics without declaring it.
-            if written or argument.name in ("running_mean", "running_var"):
-                value = args[position] if position < len(args) else kwargs.get(argument.name)
-                self.save([leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)])
+        for position, name in _written_by(func):
+            value = args[position] if position < len(args) else kwargs.get(name)
+            self.save([leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)])
         return func(*args, **kwargs)
 
     @staticmethod

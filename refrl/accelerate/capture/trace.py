@@ -8,18 +8,15 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, fx
-from torch._guards import TracingContext, tracing
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental import proxy_tensor
 
 from refrl.accelerate.capture.dry_run import HOST_READ, NoHostReads, dry_run
 from refrl.accelerate.capture.layout import Layout, NotCapturable, builder, flatten
-from refrl.accelerate.capture.no_waits import no_waits
+from refrl.accelerate.capture.no_waits import no_waits, replaced
 from refrl.accelerate.capture.watch import Place, Watch
 from refrl.utils.optim import RMSprop
 
 Function = Callable[..., Any]
-Rules = dict[Any, Function]  # operations to record as others
 
 
 @dataclass
@@ -46,12 +43,12 @@ class Trace:
         return f"{self.graph.code}{self._layouts}{[(c.dtype, c.tolist()) for c in constants]}"
 
 
-def trace(function: Function, layout: Layout, leaves: list[Tensor], rules: Rules) -> Trace:
+def trace(function: Function, layout: Layout, leaves: list[Tensor]) -> Trace:
     """Raises `NotCapturable`, with all state as it was, if a graph would behave differently."""
     before = Watch(function)
     with _keeping_gradients(before.tensors):
         try:
-            return _trace(function, layout, leaves, rules, before)
+            return _trace(function, layout, leaves, before)
         except BaseException:
             before.changes(undo=True)
             raise
@@ -68,9 +65,7 @@ def _keeping_gradients(tensors: list[Tensor]) -> Iterator[None]:
                 tensor.grad = gradient
 
 
-def _trace(
-    function: Function, layout: Layout, leaves: list[Tensor], rules: Rules, before: Watch
-) -> Trace:
+def _trace(function: Function, layout: Layout, leaves: list[Tensor], before: Watch) -> Trace:
     if any(leaf.requires_grad for leaf in leaves):
         raise NotCapturable("an argument requires a gradient")
     output_layouts, with_gradients = [], torch.is_grad_enabled()
@@ -99,11 +94,9 @@ def _trace(
         with log, reads:
             return flat_function(*inputs)
 
-    # make_fx notes each shape in a fake tensor, and is slow if it must make a mode for each.
-    shapes = TracingContext(FakeTensorMode(allow_fallback_kernels=True))
     arguments = [leaf.clone() for leaf in leaves]  # one tensor passed twice would be one input
-    with dry_run(watch.tensors, strict=True) as log, tracing(shapes):
-        graph = make_fx(guarded, rules)(*arguments)
+    with dry_run(watch.tensors, strict=True) as log, replaced(proxy_tensor, "extract_val", _dtype):
+        graph = proxy_tensor.make_fx(guarded)(*arguments)
 
     def is_written(tensor: Tensor) -> bool:
         return tensor.untyped_storage().data_ptr() in log.saved
@@ -124,6 +117,11 @@ def _trace(
     by_state = [i for i, tensor in enumerate(state) if is_written(tensor)]
     graph = fx.GraphModule(graph, graph.graph)
     return Trace(graph, state, builder(result), stored, by_argument, by_state, eager, watch)
+
+
+def _dtype(value: Any, **_: Any) -> torch.dtype | None:
+    """As a node's `val`. make_fx would note a fake tensor, which takes a quarter of its time."""
+    return getattr(value, "dtype", None)
 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -192,7 +190,7 @@ def _lift_state(module: fx.GraphModule, reachable: list[Tensor]) -> list[Tensor]
                 tensor = owners.get(key, tensor)
             with graph.inserting_before(body):
                 inputs[key] = (tensor, graph.placeholder(f"state_{len(inputs)}"))
-        inputs[key][1].meta["val"] = node.meta["val"]
+        inputs[key][1].meta["val"] = tensor.dtype
         node.replace_all_uses_with(inputs[key][1])
         lifted.append(node)
     for node in lifted:

@@ -133,19 +133,15 @@ def _in_bf16(operation: Any, *args: Any) -> Any:
     return tree_map_only(Tensor, widen, operation(*tree_map_only(Tensor, narrow, args)))
 
 
-def reroute(graph: fx.GraphModule, inputs: list[Tensor], products: Products) -> fx.GraphModule:
-    """The same graph with its products replaced. It is traced on shapes alone."""
-    calls = [node for node in graph.graph.nodes if node.op == "call_function"]
-    shaped = [
-        (node.target, fx.map_arg(node.args, lambda arg: arg.meta.get("val"))) for node in calls
-    ]
-    if not any(products.replacement(*call) for call in shaped):
-        return graph
+def reroute(
+    graph: fx.GraphModule, inputs: list[Tensor], products: Products, rules: dict[Any, Any]
+) -> fx.GraphModule:
+    """The same graph with its products replaced, and what `rules` name. Only shapes are traced."""
 
     class Rerouted(fx.Interpreter):
         def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
             replacement = None if kwargs else products.replacement(target, args)
-            return (replacement or target)(*args, **kwargs)
+            return (replacement or rules.get(target, target))(*args, **kwargs)
 
     def run(*args: Tensor) -> Any:
         return Rerouted(graph).run(*args)
