@@ -3,6 +3,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -84,6 +85,13 @@ def _keep_absl_off_the_captured_stream():
     yield
     if absl := sys.modules.get("absl.logging"):
         absl.get_absl_handler().python_handler.stream = sys.__stderr__
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """A sync matters only in a power cut. The processes that tests start still make theirs."""
+    with mock.patch.object(os, "fsync", lambda _: None):
+        yield
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -24,12 +25,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.accelerate.function import Accelerated
-from refrl.base import catalog, run_folder
+from refrl.base import catalog, run_folder, sources
 from refrl.base.settings import key_of, values_in
 from refrl.launch.job import Job
 from refrl.launch.messages import exit_status
-from refrl.launch.overrides import rewrite
-from refrl.policy.export import PolicyFile
+from refrl.launch.overrides import _parses, rewrite
+from refrl.policy.export import Deployed, PolicyFile
 from refrl.policy.load import open_program
 from refrl.run.checkpoint import Checkpoints
 from refrl.run.run import Run
@@ -250,11 +251,22 @@ def _job_for(script, arguments):
     seen = []
     with (
         mock.patch.object(Job, "run", lambda *given: seen.append(given)),
+        mock.patch("hydra._internal.hydra.Hydra.get_mode", return_value=None),  # it composes too
         tempfile.TemporaryDirectory() as folder,
     ):
         script.module.main([*arguments, f"hydra.run.dir={folder}"])
     job, cfg, _, choices, _ = seen[0]
     return job, OmegaConf.to_container(cfg), choices
+
+
+@functools.cache
+def _parsed(override):
+    return OverridesParser.create().parse_override(override)
+
+
+@functools.cache
+def _imports_in(source, package, imports=sources._imports):
+    return list(imports(source, package))
 
 
 _COMPOSED = {}
@@ -263,6 +275,8 @@ _SAME_EVERY_TIME = {
     "refrl.launch.presets.values_in": functools.cache(values_in),
     "refrl.base.run_folder._versions": functools.cache(run_folder._versions),
     "refrl.base.run_folder._commit": functools.cache(run_folder._commit),
+    "refrl.base.sources._imports": lambda source, package: _imports_in(source, tuple(package)),
+    "refrl.launch.overrides._parses": functools.cache(_parses),
 }
 
 
@@ -272,14 +286,14 @@ def _is_plain(script, arguments):
 
 def run_directly(script, arguments):
     """Hydra takes half of a brief run's time, so here it composes each choice of presets once."""
-    parser, arguments = OverridesParser.create(), rewrite(arguments, script.config.stem)
+    arguments = rewrite(arguments, script.config.stem)
     groups = [each for each in arguments if re.match(r"(env|preset|\w*tuned)=", each)]
     if (key := (script.name, *groups)) not in _COMPOSED:
         given = [re.sub(r"^\w*tuned=", "tuned=", each) for each in groups]
         _COMPOSED[key] = _job_for(script, given)
     job, values, choices = _COMPOSED[key]
     values = copy.deepcopy(values)
-    for override in parser.parse_overrides([each for each in arguments if each not in groups]):
+    for override in [_parsed(each) for each in arguments if each not in groups]:
         *sections, name = override.key_or_group.split(".")
         if sections[:1] == ["hydra"]:
             folder = Path(override.value())
@@ -289,11 +303,8 @@ def run_directly(script, arguments):
         section[name] = override.value()
     folder.mkdir(parents=True, exist_ok=True)
     overridden = [key_of(each) for each in arguments if not each.startswith("hydra.")]
-    with contextlib.ExitStack() as patches:
-        for target, remembered in _SAME_EVERY_TIME.items():
-            patches.enter_context(mock.patch(target, remembered))
-        cfg = DictConfig(values)
-        return exit_status(lambda: sys.exit(job.run(cfg, folder, choices, overridden)))
+    cfg = DictConfig(values)
+    return exit_status(lambda: sys.exit(job.run(cfg, folder, choices, overridden)))
 
 
 def accelerated_calls(train, script, *overrides):
@@ -307,6 +318,28 @@ def accelerated_calls(train, script, *overrides):
 
     with mock.patch.object(Accelerated, "bind", record):
         return train(script, *overrides).parts["agent"], calls
+
+
+@contextlib.contextmanager
+def _without_exports():
+    """Exporting takes longer than a brief run, so the module that would be exported is scored."""
+    written = {}
+
+    def write(file, name, weights):
+        written[name] = file, copy.deepcopy(weights)
+
+    def opened(folder, name="policy.pt2"):
+        file, weights = written[name]
+        policy = copy.deepcopy(file._policy).cpu()
+        policy.load_state_dict(weights)
+        module = Deployed(policy, file._spaces, torch.device("cpu")).eval()
+        return SimpleNamespace(module=lambda: module)
+
+    with (
+        mock.patch.object(PolicyFile, "write", write),
+        mock.patch("refrl.run.evaluation.open_program", opened),
+    ):
+        yield
 
 
 class Trainer:
@@ -330,7 +363,10 @@ class Trainer:
         )
 
     def exactly(self, script, arguments, folder, status=0, stop_at=None, watch=None, export=False):
-        """`stop_at` sends SIGTERM at that step. `watch(run, parts)` follows every iteration."""
+        """`stop_at` sends SIGTERM at that step. `watch(run, parts)` follows every iteration.
+
+        Only with `export` does the folder get a policy.
+        """
         outcome, track, advance = Outcome(folder), Run.track, Run.advance
 
         def tracking(run, env, policy, *args, **parts):
@@ -349,24 +385,21 @@ class Trainer:
                 watch(run, outcome.parts)
 
         def save_policy(file, *, retrace=False, save=PolicyFile.save):
-            """Exporting is most of a brief run's time."""
-            nonlocal export
-            export = export or (retrace and outcome.parts["run"]._session.cfg.eval.episodes)
-            save(file, retrace=retrace)
-
-        def write_policy(file, *arguments, write=PolicyFile.write):
-            if export:
-                write(file, *arguments)
+            if retrace or stop_at or status or watch:  # otherwise the last export replaces it
+                save(file, retrace=retrace)
 
         with contextlib.ExitStack() as patches:
             patches.enter_context(mock.patch.object(Run, "track", tracking))
             patches.enter_context(mock.patch.object(Run, "advance", advancing))
             patches.enter_context(mock.patch.object(PolicyFile, "save", save_policy))
-            patches.enter_context(mock.patch.object(PolicyFile, "write", write_policy))
+            if not export:
+                patches.enter_context(_without_exports())
             try:
                 if self.through_hydra or not _is_plain(script, arguments):
                     script.module.main(arguments)
                 else:
+                    for target, remembered in _SAME_EVERY_TIME.items():
+                        patches.enter_context(mock.patch(target, remembered))
                     outcome.status = run_directly(script, arguments)
             except SystemExit as stop:
                 outcome.status = stop.code

@@ -84,7 +84,7 @@ def test_a_copy_sweeps_and_its_runs_are_scored_and_reported(script, train, tmp_p
     brief = copy.brief(
         f"env={script.classic}", "eval.episodes=1", "seed=0,1", "env.max_episode_steps=20"
     )
-    train.exactly(copy, ["-m", *brief, f"hydra.sweep.dir='{sweep}'"], sweep)
+    train.exactly(copy, ["-m", *brief, f"hydra.sweep.dir='{sweep}'"], sweep, export=True)
     (group,) = examine(find_runs([sweep])).groups
     assert [run.seed for run in group.runs] == [0, 1]
     shutil.rmtree(copy.path.parent)

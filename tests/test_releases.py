@@ -30,7 +30,7 @@ def score(folder, capsys):
 
 def test_an_interrupted_run_scores_resumes_and_is_reported_with_a_new_seed(old, train, capsys):
     assert score(old / "run", capsys) == pytest.approx(-158.94621, rel=1e-5)
-    run = train.resume("td3", Outcome(old / "run"))
+    run = train.resume("td3", Outcome(old / "run"), export=True)
     assert run.steps.numel() == 24 and run.summary["status"] == "finished"
     assert run.weights["actor.0.2.weight"][0].tolist() == pytest.approx(
         UNBROKEN_RUNS_LAST_LAYER, abs=1e-6

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 @each_script(lambda script: script.name in ("a2c", "ppo", "dqn", "td3"))
 def test_only_a_termination_removes_the_bootstrap(script, cut, train):
     """From end to end. test_losses.py has a terminal and a cut row for every script's target."""
-    run = train(script, *script.on("Fork", cut=cut), *script.learning())
+    run = train(script, *script.on("Fork", cut=cut), *script.learning(), export=True)
     goes_on = run.exported()(torch.ones(1, 2)).flatten()[0] > 0.5
     assert goes_on == (cut == "truncated")
 
@@ -295,7 +295,7 @@ each_script_and_mode = pytest.mark.parametrize(
 
 
 @each_script_and_mode
-def test_a_learning_rate_of_zero_freezes_the_weights(
+def test_a_learning_rate_of_zero_freezes_the_weights_and_acting_follows_them_with_fresh_noise(
     script, compiling, graphs, train, monkeypatch, tmp_path
 ):
     frozen = {}
@@ -315,12 +315,6 @@ def test_a_learning_rate_of_zero_freezes_the_weights(
     assert not identical(frozen, {name: run.first_weights[name] for name in frozen})
     assert identical(frozen, {name: run.weights[name] for name in frozen})
 
-
-@each_script_and_mode
-def test_acting_draws_fresh_noise_and_follows_the_weights(
-    script, compiling, graphs, train, tmp_path
-):
-    run = train(script, *script.shared_graphs(tmp_path), f"compile={compiling}")
     collector, agent = run.parts["collector"], run.parts["agent"]
     discrete = isinstance(run.parts["env"].spaces.actions.space, spaces.Discrete)
 

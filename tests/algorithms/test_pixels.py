@@ -30,7 +30,13 @@ def test_learns_a_small_pixel_task(script, train):
 )
 def test_the_exported_policy_takes_images_in_the_environments_layout(kind, shape, train):
     ppo = SCRIPTS["ppo"]
-    run = train(ppo, *ppo.on("Noise", observations=kind), "env.frame_stack=2", "eval.episodes=1")
+    run = train(
+        ppo,
+        *ppo.on("Noise", observations=kind),
+        "env.frame_stack=2",
+        "eval.episodes=1",
+        export=True,
+    )
     description = json.loads((run.folder / "policy.json").read_text(encoding="utf-8"))["input"]
     assert (description["shape"], description["dtype"]) == ([None, *shape], "uint8")
     seen = run.steps["observation"][0, :5]
@@ -43,7 +49,7 @@ def test_the_exported_policy_takes_images_in_the_environments_layout(kind, shape
 @has_atari_network
 def test_runs_on_pong_and_resumes_with_a_new_game(script, train, capsys):
     short = ["env=pong", "env.num_envs=2", "eval.episodes=1", "eval.max_episode_steps=100"]
-    run = train.resume(script, train(script, *short, stop_at=48))
+    run = train.resume(script, train(script, *short, stop_at=48), export=True)
     notices = capsys.readouterr().err
     assert "a new episode begins" in notices
     assert ("buffer was not saved" in notices) == script.off_policy

@@ -39,7 +39,7 @@ def test_ppo_with_a_cost_constraint(train, tmp_path):
     costs = {}
     for limit in (0.2, 1):
         arguments = [*settings, f"+limit={limit}", f"hydra.run.dir={tmp_path / str(limit)}"]
-        outcome = train.exactly(script, arguments, tmp_path / str(limit))
+        outcome = train.exactly(script, arguments, tmp_path / str(limit), export=True)
         action = outcome.steps["action"].clamp(-1, 1)
         torch.testing.assert_close(outcome.steps["next", "info", "cost"], (action + 1) ** 2 / 4)
         per_episode = 2 * outcome.steps["next", "info", "cost"].reshape(4, -1).mean(1)

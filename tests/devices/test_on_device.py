@@ -117,7 +117,7 @@ def test_a_run_moves_between_the_cpu_and_the_gpu(script, gpu, train, uncompiled_
     run = train(script, "env=pendulum", "compile=auto", *short, stop_at=48)
     for device, stop_at in [("cuda", 64), ("cpu", 80), ("cuda", None)]:
         saved = run.state
-        held = train.resume(script, run, f"device={device}", stop_at=stop_at)
+        held = train.resume(script, run, f"device={device}", stop_at=stop_at, export=not stop_at)
         assert held.steps.numel() in (16, 32) and held.summary["compiled"]
         weights = {k: v for k, v in saved.items() if k.startswith("/agent/")}
         assert identical(weights, {f"/agent/{k}": v.cpu() for k, v in held.restored.items()})

@@ -11,7 +11,7 @@ from refrl.accelerate.function import Accelerator
 from refrl.base.errors import RunError
 from refrl.base.global_rng import restore_rng
 from tests import tasks
-from tests.harness import SCRIPTS, each_script, edited, identical
+from tests.harness import QUICK, SCRIPTS, each_script, edited, identical
 from tests.stand_in import Graph, StandIn
 
 DQN, TD3 = SCRIPTS["dqn"], SCRIPTS["td3"]
@@ -58,7 +58,7 @@ def test_a_run_repeats_the_cpus_bit_for_bit_with_few_crossings(
         task.append(tasks.record(tmp_path / "data.npz", tasks.Noise(script.action_kinds[0]), 30))
         task.append("optim.gradient_steps=16")
     plain = train(script, *task)
-    for compiling in ("false", "auto"):
+    for compiling in ["false"] * (script.name in QUICK) + ["auto"]:  # a trace runs eagerly too
         run, most = train_counting(train, script, *task, f"compile={compiling}")
         assert identical(run.state, plain.state) and run.rows == plain.rows
         assert run.summary["compiled"] == (compiling == "auto") == (most["replays"] > 0)

@@ -175,7 +175,9 @@ def test_the_best_policy_depends_on_bootstrapping_through_the_time_limit(mode, c
 @each_script(goals=True)
 def test_every_script_trains_and_resumes_with_new_episodes(script, train, capsys):
     task = [*script_on(script, "Noise"), "env.num_envs=4", "eval.episodes=2"]
-    run = train.resume(script, train(script, *task, stop_at=64))
+    run = train.resume(
+        script, train(script, *task, stop_at=64), export=script.name == "recurrent_ppo"
+    )
     assert "new episodes begin" in capsys.readouterr().err
     assert run.batches[0]["is_init"][:, 0].all()
     assert (run.summary["frames"], run.summary["status"]) == (96, "finished")

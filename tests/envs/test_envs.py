@@ -71,7 +71,7 @@ def test_the_collector_equals_torchrls_step_for_step():
 
 @pytest.mark.parametrize("kind", VECTORS)
 def test_an_observation_is_flattened_as_gymnasium_does(kind, train):
-    run = train(PPO, *PPO.on("Noise", observations=kind), "eval.episodes=1")
+    run = train(PPO, *PPO.on("Noise", observations=kind), "eval.episodes=1", export=True)
     env = tasks.Noise(observations=kind)
     raw, _ = env.reset(seed=derive_seed(0, "env", 0, 0))
     expected = gym.spaces.flatten(env.observation_space, raw).astype(np.float32)
@@ -86,6 +86,7 @@ def test_every_algorithm_takes_stacked_nested_observations_from_several_envs(scr
         "env.frame_stack=3",
         "env.num_envs=2",
         "eval.episodes=1",
+        export=True,
     )
     description = json.loads((run.folder / "policy.json").read_text(encoding="utf-8"))
     assert description["input"]["shape"] == [None, 3 * 15]
@@ -95,7 +96,7 @@ def test_every_algorithm_takes_stacked_nested_observations_from_several_envs(scr
 @pytest.mark.parametrize("actions", ["multi", "unbounded"])
 @each_script(lambda script: not script.refuses)
 def test_multi_discrete_and_unbounded_actions(script, actions, train):
-    run = train(script, *script.on("Noise", actions=actions), "eval.episodes=1")
+    run = train(script, *script.on("Noise", actions=actions), "eval.episodes=1", export=True)
     assert all(len(dimension.unique()) > 1 for dimension in run.steps["action"][0].T)
 
 

@@ -326,7 +326,7 @@ def test_the_parts_of_a_dict_are_matched_by_name(wrappers, train, tmp_path, caps
     options += ["collector.total_frames=0"]
     assert train(script, *options, *task).summary["eval_return_mean"] == 1
 
-    run = train(script, *options, "env.name=null")
+    run = train(script, *options, "env.name=null", export=True)
     description = json.loads((run.folder / "policy.json").read_text(encoding="utf-8"))
     assert list(description["input"]["parts"]) == ["goal", "position"]
     main(["eval", str(run.folder), *task, "--json"])

@@ -25,7 +25,7 @@ def on(script, actions="discrete", **kwargs):
 @each_discrete
 def test_no_illegal_action_is_taken_and_a_resume_is_exact(script, train):
     options = [*on(script.name), "eval.episodes=3", "eval.epsilon=0.5", "env.frame_stack=2"]
-    whole = train(script, *options)
+    whole = train(script, *options, export=True)
     steps, done = whole.steps, whole.steps["next", "done"][..., 0]
     assert steps[MASK].gather(-1, steps["action"][..., None]).all() and not steps[MASK].all()
     assert steps[NEXT_MASK][done].all()
@@ -37,7 +37,13 @@ def test_no_illegal_action_is_taken_and_a_resume_is_exact(script, train):
 @pytest.mark.parametrize("where", ["info", "observation", "method"])
 @pytest.mark.slow
 def test_multi_discrete_masks_from_anywhere(script, where, train):
-    run = train(script, *on(script, "multi", where=where), "eval.episodes=2", "eval.epsilon=0.5")
+    run = train(
+        script,
+        *on(script, "multi", where=where),
+        "eval.episodes=2",
+        "eval.epsilon=0.5",
+        export=where == "info",
+    )
     assert run.steps[MASK].gather(-1, run.steps["action"] + torch.tensor([0, 3])).all()
 
 

@@ -262,6 +262,10 @@ class Odd(Rig):
 
 def test_one_step_of_an_image_with_an_odd_number_of_bytes(train):
     run = train(
-        "sac", f"env.name={__name__}:Odd", "collector.frames_per_batch=1", "eval.episodes=1"
+        "sac",
+        f"env.name={__name__}:Odd",
+        "collector.frames_per_batch=1",
+        "eval.episodes=1",
+        export=True,
     )
     assert run.steps["observation", "v"].shape == (1, 96, 2)

@@ -70,7 +70,9 @@ class Sum(tasks.Counter):
 def test_evaluation_and_the_export_tell_of_resets_too(train, tmp_path, capsys):
     changes = ("\n@refrl.main", PAYS_FOR_THE_FIRST_STEP), ("env, policy,", "env, Opening(),")
     script = edited(TD3, tmp_path / "copy", *changes)
-    run = train(script, f"env.name={__name__}:Sum", "eval.episodes=2", "eval.interval=48")
+    run = train(
+        script, f"env.name={__name__}:Sum", "eval.episodes=2", "eval.interval=48", export=True
+    )
     assert run.column("eval/return") == [1, 1]  # the upper bound once, and then the lower
     description = json.loads((run.folder / "policy.json").read_bytes())
     assert description["extra_inputs"] == {"is_init": {"shape": [None, 1], "dtype": "bool"}}
@@ -113,5 +115,7 @@ def test_an_evaluation_leaves_a_policys_memory_as_it_was(train, tmp_path):
     changes = [("\n@refrl.main", REMEMBERS), ("env, policy,", "env, smooth,")]
     changes.append(("(env, run.accelerate(agent.explore),", "(env, smooth := Smooth(),"))
     script, task = edited(TD3, tmp_path / "copy", *changes), [*TD3.on("Noise"), "eval.episodes=1"]
-    never, often = (train(script, *task, f"eval.interval={n}", stop_at=80) for n in (0, 16))
+    never, often = (
+        train(script, *task, f"eval.interval={n}", stop_at=80, export=True) for n in (0, 16)
+    )
     assert often.column("eval/return") and often.steps["action"].equal(never.steps["action"])

@@ -16,6 +16,7 @@ from tests.harness import SCRIPTS, assert_same_run, each_script, edited, first_a
 from tests.test_releases import FORMAT_1
 
 EVALUATED = ["env.name=tests.tasks:Costly", "~env.kwargs", "eval.episodes=2", "eval.interval=20"]
+SAME_POLICY_AS_ANOTHER = ("a2c", "cql", "ddpg", "discrete_cql", "discrete_iql", "redq")
 SCHEDULE = [0.1, 0.9, 0.9, 0.5, 0.2, 0.3]  # the action after each batch; it is paid twice
 
 
@@ -145,17 +146,19 @@ def assert_onnx_agrees(folder, tmp_path):
 
 
 @pytest.mark.extras
-@each_script()
+@each_script(lambda script: script.name not in SAME_POLICY_AS_ANOTHER)
 @pytest.mark.slow
-def test_onnx_of_every_script(train, script, tmp_path):
-    assert_onnx_agrees(train(script, *script.on("Noise"), "eval.episodes=1").folder, tmp_path)
+def test_onnx_of_every_kind_of_policy(train, script, tmp_path):
+    assert_onnx_agrees(
+        train(script, *script.on("Noise"), "eval.episodes=1", export=True).folder, tmp_path
+    )
 
 
 @pytest.mark.extras
 @pytest.mark.slow
 def test_onnx_of_images_and_of_a_released_run(train, tmp_path):
     task = "env.name=tests.tasks:Film", "env.kwargs.channels_last=true", "env.frame_stack=2"
-    assert_onnx_agrees(train("ppo", *task, "eval.episodes=1").folder, tmp_path)
+    assert_onnx_agrees(train("ppo", *task, "eval.episodes=1", export=True).folder, tmp_path)
     if torch.__version__ >= "2.13":  # which saved it
         assert_onnx_agrees(FORMAT_1 / "run", tmp_path)
 

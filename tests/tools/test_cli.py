@@ -56,13 +56,13 @@ def test_train_by_name_with_a_new_folder_each_time(tmp_path, monkeypatch, capsys
 
 @pytest.mark.parametrize("name, task", [("ppo", "hopper"), ("discrete_sac", "cartpole")])
 def test_the_policy_file_reproduces_the_score_without_refrl(name, task, train):
-    run = train(name, f"env={task}", "eval.episodes=3")
+    run = train(name, f"env={task}", "eval.episodes=3", export=True)
     printed = finish(launch("-c", STANDALONE, cwd=run.folder)).splitlines()[-1]
     assert float(printed) == pytest.approx(run.summary["eval_return_mean"], rel=1e-6)
 
 
 def test_eval_repeats_the_score_and_takes_changes(train, capsys, tmp_path):
-    run = train("sac", "env=pendulum", "eval.episodes=2", "env.max_episode_steps=20")
+    run = train("sac", "env=pendulum", "eval.episodes=2", "env.max_episode_steps=20", export=True)
 
     def evaluate(*arguments):
         capsys.readouterr()
@@ -124,7 +124,7 @@ def test_collect_records_a_dataset_that_minari_opens_and_we_learn_from(
 
 def test_an_environment_named_by_its_class_is_filmed(train, tmp_path):
     name = "env.name=gymnasium.envs.classic_control:CartPoleEnv"
-    run = train("ppo", name, "env.max_episode_steps=5", "eval.episodes=1")
+    run = train("ppo", name, "env.max_episode_steps=5", "eval.episodes=1", export=True)
     main(["eval", str(run.folder), "--video", str(tmp_path / "film.gif")])
     assert imageio.v3.imread(tmp_path / "film.gif").shape[1:3] == (400, 600)
 
