@@ -5,6 +5,7 @@ Actions span -1 to 1 here; refrl scales them from and to the task's bounds.
 """
 
 import math
+import warnings
 
 import torch
 from omegaconf import DictConfig
@@ -148,6 +149,8 @@ def main(cfg: DictConfig, run: refrl.Run) -> None:
         spread = data.episode_returns.max() - data.episode_returns.min()
         if cfg.reward.scale == "auto" and spread > 0:  # best and worst episode, 1000 apart
             agent.reward_scale.fill_(1000 / float(spread))
+    elif agent.beta == 0:
+        warnings.warn("With dataset=null, cloning copies the agent's own actions.", stacklevel=1)
     replay = refrl.make_replay_buffer(env, cfg)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     needs_critics = agent.beta > 0 or list(agent.encoder.parameters())

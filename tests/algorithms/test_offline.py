@@ -42,6 +42,8 @@ def test_cloning_trains_only_the_actor_and_as_the_whole_update_would(script, tra
         assert key == "reward_scale" or torch.equal(weight, expected[key]), key
     assert not identical(cloned.weights, whole.weights)
     train(script, *task, "preset=bc", "replay_buffer.prioritized=true")
+    with pytest.warns(UserWarning, match="copies the agent's own actions"):
+        train(script, *script.on("Noise"), "preset=bc")
 
 
 @offline
