@@ -246,12 +246,17 @@ def assert_same_run(resumed, straight):
     assert [resumed.summary[key] for key in keys] == [straight.summary[key] for key in keys]
 
 
+def _composing_once():
+    """Hydra would first compose the whole config only to read `hydra.mode`."""
+    return mock.patch("hydra._internal.hydra.Hydra.get_mode", return_value=None)
+
+
 def _job_for(script, arguments):
     """What Hydra hands to a job, without running it."""
     seen = []
     with (
         mock.patch.object(Job, "run", lambda *given: seen.append(given)),
-        mock.patch("hydra._internal.hydra.Hydra.get_mode", return_value=None),  # it composes too
+        _composing_once(),
         tempfile.TemporaryDirectory() as folder,
     ):
         script.module.main([*arguments, f"hydra.run.dir={folder}"])
@@ -396,6 +401,8 @@ class Trainer:
                 patches.enter_context(_without_exports())
             try:
                 if self.through_hydra or not _is_plain(script, arguments):
+                    if not any("hydra.mode" in each for each in arguments):
+                        patches.enter_context(_composing_once())
                     script.module.main(arguments)
                 else:
                     for target, remembered in _SAME_EVERY_TIME.items():

@@ -115,7 +115,5 @@ def test_an_evaluation_leaves_a_policys_memory_as_it_was(train, tmp_path):
     changes = [("\n@refrl.main", REMEMBERS), ("env, policy,", "env, smooth,")]
     changes.append(("(env, run.accelerate(agent.explore),", "(env, smooth := Smooth(),"))
     script, task = edited(TD3, tmp_path / "copy", *changes), [*TD3.on("Noise"), "eval.episodes=1"]
-    never, often = (
-        train(script, *task, f"eval.interval={n}", stop_at=80, export=True) for n in (0, 16)
-    )
+    never, often = (train(script, *task, f"eval.interval={n}", stop_at=80) for n in (0, 16))
     assert often.column("eval/return") and often.steps["action"].equal(never.steps["action"])
