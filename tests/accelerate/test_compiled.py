@@ -107,6 +107,20 @@ def test_compiled_code_equals_eager_over_many_steps(name, train):
 
 
 @pytest.mark.slow
+def test_floor_division_is_torchs_at_the_edges_of_bins():
+    def bins(x, widths, counts):
+        in_place = x.clone().div_(0.1, rounding_mode="floor"), x.clone().floor_divide_(-0.1)
+        others = counts // 3, counts // 0.1, 1 // x, x.div(0.1, rounding_mode="trunc")
+        return x // 0.1, x.double() // 0.1, x // widths, *in_place, *others
+
+    widths = torch.tensor([[0.1], [-0.1], [0], [torch.inf]])
+    inputs = torch.arange(-30, 30) / 10, widths, torch.arange(-5, 5)
+    compiled = (accelerator := Accelerator(compile=True))(bins)(*inputs)
+    assert accelerator.compiled and compiled[0][40] == 9
+    torch.testing.assert_close(compiled, bins(*inputs), atol=0, rtol=0, equal_nan=True)
+
+
+@pytest.mark.slow
 def test_onednn_and_bf16_compile_and_a_damaged_cache_file_is_built_again(tmp_path, monkeypatch):
     def mixed(x, weight, stack, images, kernels):
         return *products(x, weight, stack), torch.conv2d(images, kernels)

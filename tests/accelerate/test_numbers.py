@@ -46,6 +46,11 @@ def test_shared_code_computes_with_each_callers_numbers(monkeypatch):
         def mixed(x, wide, counts):
             x, target = x.clone(), x.flip(0)
             torch._foreach_lerp_([target], [x], a)
+            target.mul_(1 - a).add_(x, alpha=a)
+            torch._foreach_mul_([target], 1 + b)
+            torch._foreach_add_([target], [x.sub(target, alpha=b)], alpha=a)
+            torch._foreach_clamp_min_([target], -b)  # as clip_grad_value_ does
+            torch._foreach_clamp_max_([target], 1 + b)
             chosen = torch.where(x > a, b, 1 - b)
             powers = a**counts * (counts > 1)
             return target, chosen, powers, wide * b, (b - x.mul_(a) / b).clamp(-a, b), counts * 2
@@ -61,7 +66,7 @@ def test_shared_code_computes_with_each_callers_numbers(monkeypatch):
 
 def test_a_sweep_of_torchs_own_adam_shares_its_code_too(monkeypatch):
     def weights(accelerator, lr, decay):
-        pair = [torch.linspace(-2, 2, 9).requires_grad_() for _ in range(2)]
+        pair = [torch.linspace(-2, 2, 9).double().requires_grad_() for _ in range(2)]
         kinds = zip((torch.optim.Adam, torch.optim.AdamW), pair, strict=True)
         optimizers = [kind([weight], lr, weight_decay=decay, fused=True) for kind, weight in kinds]
 
@@ -77,5 +82,6 @@ def test_a_sweep_of_torchs_own_adam_shares_its_code_too(monkeypatch):
 
     for lr, decay in [(0.1, 0.7), (0.3, 0.2)]:
         compiled = weights(Accelerator(compile=True), lr, decay)
-        torch.testing.assert_close(compiled, weights(Accelerator(compile=False), lr, decay))
+        eager = weights(Accelerator(compile=False), lr, decay)
+        torch.testing.assert_close(compiled, eager, atol=1e-12, rtol=0)
         monkeypatch.setattr(aot, "record", lambda *_: pytest.fail("it compiled again"))

@@ -1,7 +1,7 @@
 """Makes a graph's Python numbers its inputs, so that one compilation serves every gamma and tau."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -21,6 +21,14 @@ WITH_TENSORS: dict[Any, Any] = {
     aten.pow.Scalar: aten.pow.Tensor_Tensor,
     aten.scalar_tensor.default: aten.clone.default,
 }
+# An operation on lists, and the one for each of their tensors.
+FOR_EACH: dict[Any, Any] = {
+    aten._foreach_lerp_.Scalar: aten.lerp_.Scalar,
+    aten._foreach_mul_.Scalar: aten.mul_.Tensor,
+    aten._foreach_add_.List: aten.add_.Tensor,
+    aten._foreach_clamp_min_.Scalar: aten.clamp_min_.default,
+    aten._foreach_clamp_max_.Scalar: aten.clamp_max_.default,
+}
 
 
 def lift_numbers(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
@@ -29,7 +37,8 @@ def lift_numbers(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
     Each use gets a place of its own: two settings that happen to be equal must not share one.
     """
     graph = copy.deepcopy(module.graph)
-    _split_soft_updates(graph)
+    _split_lists(graph)
+    _split_alphas(graph)
     lifted: dict[torch.dtype, tuple[fx.Node, list[float]]] = {}
 
     def as_input(number: float, dtype: torch.dtype, user: fx.Node) -> fx.Node:
@@ -64,11 +73,22 @@ def _precision(node: fx.Node) -> torch.dtype | None:
     return None
 
 
-def _split_soft_updates(graph: fx.Graph) -> None:
-    for node in graph.find_nodes(op="call_function", target=aten._foreach_lerp_.Scalar):
-        targets, sources, weight = node.args
-        for target, source in zip(targets, sources, strict=True):
+def _split_lists(graph: fx.Graph) -> None:
+    for node in [node for node in graph.nodes if node.target in FOR_EACH]:
+        for i, target in enumerate(cast(list[fx.Node], node.args[0])):
+            args = tuple(arg[i] if isinstance(arg, list) else arg for arg in node.args)
             with graph.inserting_before(node):
-                step = graph.call_function(aten.lerp_.Scalar, (target, source, weight))
-                step.meta["val"] = target.meta["val"]
+                step = graph.call_function(FOR_EACH[node.target], args, dict(node.kwargs))
+            step.meta["val"] = target.meta["val"]
         graph.erase_node(node)
+
+
+def _split_alphas(graph: fx.Graph) -> None:
+    """`target.add_(source, alpha=tau)` has no form that takes a tensor."""
+    for node in [node for node in graph.nodes if node.target in WITH_TENSORS]:
+        other, dtype = node.args[-1], _precision(node)
+        if "alpha" in node.kwargs and isinstance(other, fx.Node) and other.meta["val"] == dtype:
+            with graph.inserting_before(node):
+                scaled = graph.call_function(aten.mul.Tensor, (other, node.kwargs["alpha"]))
+            scaled.meta["val"] = dtype
+            node.args, node.kwargs = (node.args[0], scaled), {}

@@ -49,13 +49,24 @@ def adam_step(
         # Stacked, so that the powers are computed once and not again for every element.
         if i == 0:
             count = torch.stack(steps).double()
-            corrections = torch.cat([lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]).float()
+            corrections = torch.cat([lr / (1 - beta1**count), (1 - beta2**count).rsqrt()])
+            corrections = corrections.to(torch.promote_types(param.dtype, torch.float32))
         root = square.sqrt() * corrections[len(steps) + i] + eps
         param.sub_(corrections[i] * mean / root)
 
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
     return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Tensor:
+    """Inductor floors the rounded quotient, so 1.0 // 0.1 would be 10, where torch has 9."""
+    if rounding_mode != "floor" or not (dtype := torch.result_type(a, b)).is_floating_point:
+        return torch.div(a, b, rounding_mode=rounding_mode)
+    a, b = (torch.as_tensor(x, dtype=dtype) for x in (a, b))
+    rest = a.fmod(b)
+    is_above = (rest != 0) & ((rest < 0) != (b < 0))
+    return torch.where(b == 0, a / b, ((a - rest) / b).round() - is_above.to(dtype))
 
 
 def keep_old_values(graph: fx.Graph) -> None:
@@ -82,5 +93,10 @@ ADAMS: dict[Any, Callable[..., Any]] = {
     aten._fused_adamw_.default: partial(adam_step, decoupled=True),
     aten._fused_adamw_.tensor_lr: partial(adam_step, decoupled=True),
 }
-# Compiled code would reach the norms through a slow, generic call.
-DECOMPOSITIONS = ADAMS | {aten._foreach_norm.Scalar: _norms}
+DECOMPOSITIONS = ADAMS | {
+    aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
+    aten.floor_divide.default: _divide,
+    aten.div.Tensor_mode: _divide,
+    aten.floor_divide_.Tensor: lambda a, b: a.copy_(_divide(a, b)),
+    aten.div_.Tensor_mode: lambda a, b, **mode: a.copy_(_divide(a, b, **mode)),
+}
