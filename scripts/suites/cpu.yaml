@@ -51,7 +51,7 @@
 - script: sac
   tasks: [halfcheetah]
   steps: 100_000
-  seeds: 3
+  seeds: 10
   steps_per_second: 110
 - script: ddpg
   tasks: [halfcheetah]
@@ -112,8 +112,8 @@
   tasks: [halfcheetah]
   overrides: env={task} eval.interval=2500
   steps: 20_000
-  seeds: 2
-  steps_per_second: 3
+  seeds: 1
+  steps_per_second: 4
 - script: redq
   tasks: [hopper]
   steps: 20_000
