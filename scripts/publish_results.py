@@ -8,6 +8,7 @@ import csv
 import math
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -133,9 +134,14 @@ def record_table(finished: Finished) -> str:
     return "\n".join(lines)
 
 
+def as_one(runs: list[SavedRun]) -> list[SavedRun]:
+    """A row is one curve, even if its script gained a key between two of its seeds."""
+    return [replace(run, settings=runs[-1].settings, scripts=runs[-1].scripts) for run in runs]
+
+
 def finished_rows() -> Finished:
     rows = [row for row in load_suite("cpu") if not row.remaining(RESULTS)]
-    return [(row, find_runs([RESULTS / row.name])) for row in rows]
+    return [(row, as_one(find_runs([RESULTS / row.name]))) for row in rows]
 
 
 def benchmarks_of(finished: Finished, script: str | None = None) -> Finished:

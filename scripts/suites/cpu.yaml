@@ -40,7 +40,7 @@
   tasks: [halfcheetah, hopper, walker2d]
   overrides: env={task} eval.interval=50000
   steps: 1_000_000
-  seeds: 3
+  seeds: 5
   steps_per_second: 3000
 - script: td3
   tasks: [halfcheetah]
