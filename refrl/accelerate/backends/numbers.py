@@ -18,6 +18,8 @@ WITH_TENSORS: dict[Any, Any] = {
     **{getattr(aten, name).Tensor: getattr(aten, name).Tensor for name in ARITHMETIC},
     **{getattr(aten, name).Scalar: getattr(aten, name).Tensor for name in OTHERS},
     **{getattr(aten, name).default: getattr(aten, name).Tensor for name in CLAMPS},
+    # torch 2.8 would multiply by a constant's reciprocal, and truncate some quotients otherwise.
+    **{division: division for division in (aten.div.Tensor_mode, aten.div_.Tensor_mode)},
     aten.pow.Scalar: aten.pow.Tensor_Tensor,
     aten.scalar_tensor.default: aten.clone.default,
 }
