@@ -68,6 +68,10 @@ def _parser() -> argparse.ArgumentParser:
         help="Gaussian deviation in half action ranges, or the share of random discrete actions",
     )  # fmt: skip
     collect.add_argument("--seed", type=_number(int, 0), default=0)
+    collect.add_argument(
+        "--checkpoints", type=_number(int, 1), metavar="N",
+        help="mix the policies of the run's last N checkpoints, in equal shares of the frames",
+    )  # fmt: skip
 
     export = commands.add_parser("export", parents=[on_a_run], help="write a policy as ONNX")
     export.add_argument("--onnx", type=_path, required=True, metavar="FILE")
@@ -120,8 +124,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
         with no_exit():
             collect(
-                args.run, args.best, overrides, args.frames, args.dataset_id, args.noise, args.seed
-            )
+                args.run, args.best, overrides, args.frames, args.dataset_id, args.noise, args.seed,
+                args.checkpoints,
+            )  # fmt: skip
     elif args.command == "export":
         from refrl.tools.to_onnx import export_onnx
 

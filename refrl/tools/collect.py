@@ -13,10 +13,13 @@ from tqdm import tqdm
 
 from refrl.base.errors import InputError, import_extra
 from refrl.base.global_rng import seed_globals
+from refrl.base.run_folder import read_summary
 from refrl.base.seeds import derive_seed, make_generator
 from refrl.envs.build import plain
 from refrl.policy.player import Player
+from refrl.run.checkpoint import Checkpoints
 from refrl.tools.open_run import open_player
+from refrl.tools.stored import open_stored, run_folder_of
 
 
 def collect(
@@ -27,18 +30,19 @@ def collect(
     dataset_id: str,
     noise: float,
     seed: int,
+    checkpoints: int | None = None,
 ) -> None:
     import_extra("minari", "datasets", "refrl collect")
     from refrl.datasets.minari_writer import Episode, check_new_id, write_dataset
 
     check_new_id(dataset_id)
+    files = _last_checkpoints(run, best, checkpoints, frames) if checkpoints else []
     policy, player, cfg = open_player(run, best, overrides, render=False)
     disturb = _noise(player, noise, seed)
     scores: list[float] = []
     seed_globals(seed, "collect")
 
-    def episodes(bar: tqdm) -> Iterator[Episode]:
-        left = frames
+    def episodes(bar: tqdm, left: int) -> Iterator[Episode]:
         while left:
             start = derive_seed(seed, "collect", len(scores))
             # Copies, because an environment may reuse its arrays.
@@ -57,12 +61,34 @@ def collect(
                 start, first + observations, actions, rewards, terminations, truncations, infos
             )
 
+    def mixed(bar: tqdm) -> Iterator[Episode]:
+        for number, file in enumerate(files):
+            policy.load_state_dict(open_stored(file, False)[0].module().state_dict())
+            yield from episodes(bar, len(range(number, frames, len(files))))
+
     recorded = ("name", "library", "kwargs", "wrappers", "max_episode_steps", "action_mask")
     settings = {key: plain(cfg.env).get(key) for key in recorded}
     with closing(player), tqdm(total=frames, unit=" frames", disable=None) as bar:
-        path = write_dataset(dataset_id, player.env, settings, episodes(bar))
+        played = mixed(bar) if files else episodes(bar, frames)
+        path = write_dataset(dataset_id, player.env, settings, played)
     print(f"{frames:,} frames in {len(scores):,} episodes, mean return {fmean(scores):.1f}")
     print(f"Saved in {path}. Train on it with dataset={dataset_id}")
+
+
+def _last_checkpoints(run: Path, best: bool, count: int, frames: int) -> list[Path]:
+    """The oldest first."""
+    if best or run_folder_of(run) != run:
+        raise InputError("--checkpoints takes a run folder, and no --best or single checkpoint.")
+    if count > frames:
+        raise InputError(f"--frames {frames} is too few for {count} checkpoints.")
+    read_summary(run)
+    files = Checkpoints(run).files()
+    if len(files) < count:
+        raise InputError(
+            f"{run} has {len(files)} checkpoints, not {count}. "
+            "Train with a larger checkpoint.keep, or a smaller checkpoint.interval."
+        )
+    return files[-count:]
 
 
 def _noise(player: Player, noise: float, seed: int) -> Callable[[Any], Any] | None:

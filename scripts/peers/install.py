@@ -30,7 +30,7 @@ PEERS = {
     ),
     "rejax": Peer("Rejax", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2", "flax==0.12.8")),
     "rltools": Peer("RLtools", ("rltools[mkl]==2.2.1", "gymnasium==1.4.0")),
-    "d3rlpy": Peer("d3rlpy", ("d3rlpy==2.8.1", TORCH)),
+    "d3rlpy": Peer("d3rlpy", ("d3rlpy==2.8.1", TORCH, "minari==0.5.4", "mujoco==4.2.0", "imageio")),
 }
 
 

@@ -88,6 +88,39 @@
   seeds: 1
   steps_per_second: 6
 - script: ppo
+  name: whole_run
+  tasks: [hopper]
+  overrides: env={task} eval.interval=0 checkpoint.interval=25000 checkpoint.keep=20
+  steps: 500_000
+  seeds: 1
+  steps_per_second: 3000
+  collect:
+    frames: 200_000
+    checkpoints: 20
+    noise: 0.2
+    dataset-id: refrl/hopper-mixed-v0
+- script: iql
+  name: mixed_iql
+  tasks: [hopper]
+  overrides: dataset=refrl/hopper-mixed-v0
+  steps: 50_000
+  seeds: 3
+  steps_per_second: 115
+- script: td3_bc
+  name: mixed_td3_bc
+  tasks: [hopper]
+  overrides: dataset=refrl/hopper-mixed-v0
+  steps: 50_000
+  seeds: 3
+  steps_per_second: 180
+- script: iql
+  name: mixed_bc
+  tasks: [hopper]
+  overrides: dataset=refrl/hopper-mixed-v0 preset=bc
+  steps: 50_000
+  seeds: 3
+  steps_per_second: 600
+- script: ppo
   tasks: [pong]
   # The published score is from the first tenth of a 10M run, where little has been annealed.
   overrides: env={task} optim.anneal_lr=false loss.anneal_clip=false

@@ -2,12 +2,14 @@
 
 import json
 import zipfile
+from itertools import product
 
 import imageio
 import minari
 import numpy as np
 import pytest
 
+import refrl
 from refrl.cli import main
 from tests.harness import SCRIPTS, finish, launch
 
@@ -120,6 +122,24 @@ def test_collect_records_a_dataset_that_minari_opens_and_we_learn_from(
 
     learned = train(learner, "dataset=mine/test-v0", "eval.episodes=1")
     assert (learned.summary["env"], learned.summary["step"]) == (run.summary["env"], 12 + 96)
+
+
+def test_collect_mixes_the_policies_of_the_last_checkpoints(train, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    kept = ["checkpoint.interval=32", "checkpoint.keep=9", "optim.lr=0.01"]
+    run = train("a2c", "env=pendulum", *kept, export=True)
+    command = ["collect", str(run.folder), "--frames", "21", "--dataset-id", "mixed-v0"]
+    assert "checkpoint.keep" in refused(capsys, *command, "--checkpoints", "20")
+    assert "too few" in refused(capsys, *command, "--checkpoints", "22")
+    assert "no --best" in refused(capsys, *command, "--checkpoints", "2", "--best")
+
+    main([*command, "--checkpoints", "2"])
+    episodes = list(minari.load_dataset("mixed-v0"))
+    assert [len(episode) for episode in episodes] == [11, 10]
+    policies = map(refrl.load_policy, sorted(run.folder.glob("checkpoints/*.pt"))[-2:])
+    for (i, episode), (j, policy) in product(enumerate(episodes), enumerate(policies)):
+        actions = [policy(observation) for observation in episode.observations[:-1]]
+        assert np.allclose(actions, episode.actions, atol=1e-5) == (i == j)
 
 
 def test_an_environment_named_by_its_class_is_filmed(train, tmp_path):
