@@ -7,6 +7,7 @@ import pytest
 
 from refrl.tools.report.published import Published
 from tests.conftest import ROOT
+from tests.harness import compose
 
 
 @pytest.fixture
@@ -51,3 +52,20 @@ def test_a_kept_curve_has_every_evaluation_and_mean_training_returns(publish, tm
     _, *kept = csv.reader((tmp_path / "kept" / "metrics.csv").read_text("utf-8").splitlines())
     assert len(kept) == 101
     assert kept[:2] == [["10", "1.0", "", "5.5"], ["15", "1.5", "-15.0", "13.0"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script, task, expected",
+    [
+        ("a2c", "cartpole", {"n_envs": 16, "n_steps": 5, "gae_lambda": 1, "vf_coef": 0.5}),
+        ("ppo", "hopper", {"n_steps": 2048, "n_epochs": 10, "gae_lambda": 0.95, "vf_coef": 0.25}),
+        # The RL Zoo's values, which the preset has in other units.
+        ("dqn", "mountaincar", {"gradient_steps": 8, "exploration_fraction": 0.2, "gamma": 0.98}),
+        ("sac", "hopper", {"gradient_steps": 1, "batch_size": 256, "tau": 0.005}),
+    ],
+)
+def test_a_peer_gets_the_settings_of_the_run(publish, script, task, expected):
+    peer = importlib.import_module("peers.score_sb3")
+    model = peer.make_model(script, compose(script, f"env={task}"))
+    assert {name: getattr(model, name) for name in expected} == expected

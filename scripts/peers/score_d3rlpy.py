@@ -13,12 +13,28 @@ import d3rlpy
 import gymnasium
 import minari
 import numpy as np
+from d3rlpy.dataset import TransitionMiniBatch
+
+
+class StackedDataset(d3rlpy.dataset.MDPDataset):  # type: ignore[misc]
+    """Draws the same batches, from rows that are stacked once and not at every step."""
+
+    def __init__(self, *columns: Any) -> None:
+        super().__init__(*columns)
+        rows = [self.transition_picker(*self.buffer[i]) for i in range(self.transition_count)]
+        self.columns = vars(TransitionMiniBatch.from_transitions(rows)) | {
+            "transitions": np.array(rows)
+        }
+
+    def sample_transition_batch(self, batch_size: int) -> Any:
+        rows = np.random.randint(self.transition_count, size=batch_size)
+        return TransitionMiniBatch(**{name: each[rows] for name, each in self.columns.items()})
 
 
 def read_dataset(name: str) -> Any:
     """d3rlpy's own reader keeps each episode's last observation, which shifts all later rows."""
     episodes = list(minari.load_dataset(name))
-    return d3rlpy.dataset.MDPDataset(
+    return StackedDataset(
         np.concatenate([each.observations[:-1] for each in episodes], dtype=np.float32),
         np.concatenate([each.actions for each in episodes], dtype=np.float32),
         np.concatenate([each.rewards for each in episodes], dtype=np.float32),

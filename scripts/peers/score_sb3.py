@@ -71,31 +71,33 @@ def sac(cfg: Any, **shared: Any) -> Any:
     return SAC(tau=cfg.loss.tau, **off_policy(cfg), **shared)
 
 
-def train_and_score(algorithm: str, settings: str) -> float:
-    cfg = json.loads(settings, object_hook=lambda values: SimpleNamespace(**values))
+def make_env(cfg: Any, count: int, seed: int, training: bool) -> Any:
+    env = make_vec_env(cfg.env.name, count, seed)
     observations = cfg.network.normalize_observations
     rewards = getattr(cfg.reward, "normalize", False)
+    if observations or rewards:
+        return VecNormalize(env, training, observations, rewards, gamma=cfg.loss.gamma)
+    return env
 
-    def make_env(count: int, seed: int, training: bool) -> Any:
-        env = make_vec_env(cfg.env.name, count, seed)
-        if observations or rewards:
-            return VecNormalize(env, training, observations, rewards, gamma=cfg.loss.gamma)
-        return env
 
-    env = make_env(cfg.env.num_envs, cfg.seed, training=True)
-    model = {make.__name__: make for make in (a2c, ppo, dqn, sac)}[algorithm](
+def make_model(algorithm: str, cfg: Any) -> Any:
+    return {make.__name__: make for make in (a2c, ppo, dqn, sac)}[algorithm](
         cfg,
         policy="MlpPolicy",
-        env=env,
+        env=make_env(cfg, cfg.env.num_envs, cfg.seed, training=True),
         gamma=cfg.loss.gamma,
-        policy_kwargs={"net_arch": cfg.network.hidden_sizes},
+        policy_kwargs={"net_arch": list(cfg.network.hidden_sizes)},
         seed=cfg.seed,
         device="cpu",
     )
-    model.learn(cfg.collector.total_frames)
-    fresh = make_env(1, 1000 + cfg.seed, training=False)
-    if observations:
-        fresh.obs_rms = env.obs_rms
+
+
+def train_and_score(algorithm: str, settings: str) -> float:
+    cfg = json.loads(settings, object_hook=lambda values: SimpleNamespace(**values))
+    model = make_model(algorithm, cfg).learn(cfg.collector.total_frames)
+    fresh = make_env(cfg, 1, 1000 + cfg.seed, training=False)
+    if cfg.network.normalize_observations:
+        fresh.obs_rms = model.env.obs_rms
     return float(evaluate_policy(model, fresh, cfg.eval.episodes)[0])  # type: ignore[arg-type]
 
 
