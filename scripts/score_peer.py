@@ -27,6 +27,8 @@ def score(run: Path, seeds: list[int]) -> None:
     summary, cfg = read_summary(run), read_config(run)
     if (side := SIDES.get(summary["algorithm"])) is None:
         raise InputError(f"{summary['algorithm']} has no peer here. These do: {', '.join(SIDES)}.")
+    if OmegaConf.select(cfg, "reward.normalize") == "targets":
+        raise InputError(f"{PEERS[side].title} has nothing like reward.normalize=targets.")
     install(side)
     cfg.env.name, scores = summary["env"], []
     for cfg.seed in seeds:

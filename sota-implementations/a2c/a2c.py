@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.distributions import Distribution
-from torchrl.data import TensorSpec
+from torchrl.data import TensorSpec, Unbounded
 from torchrl.modules import MLP, IndependentNormal
 
 import refrl
@@ -74,6 +74,7 @@ class A2C(nn.Module):
         super().__init__()
         self.cfg = cfg
         self.network = ActorCritic(observation_spec, action_spec, cfg.network)
+        self.targets = refrl.Normalizer(Unbounded(1), cfg.reward.normalize == "targets")
         self.optimizer = refrl.RMSprop(
             self.network.parameters(),
             cfg.optim.lr,
@@ -95,12 +96,14 @@ class A2C(nn.Module):
         with torch.no_grad():
             next_state = network.normalize(steps["next", "observation"])
             _, next_value = network.policy_and_value(next_state)
+            unit = (self.targets.var + 1e-8).sqrt().to(value)  # the critic's; 1 if switched off
             advantage, target = refrl.estimate_advantage(
-                steps, value, next_value, cfg.advantage, cfg.gamma, cfg.lmbda
+                steps, unit * value, unit * next_value, cfg.advantage, cfg.gamma, cfg.lmbda
             )
+            self.targets.update(target)
         return {
             "loss/actor": -(policy.log_prob(steps["action"]) * advantage.squeeze(-1)).mean(),
-            "loss/value": (value - target).square().mean(),
+            "loss/value": (value - target / unit).square().mean(),
             "train/entropy": policy.entropy().mean(),
         }
 
@@ -119,7 +122,7 @@ class A2C(nn.Module):
 def main(cfg: DictConfig, run: refrl.Run) -> None:
     env = refrl.make_env(cfg, accept=("structured", "float_images", "action_mask"))
     agent = A2C(env.observation_spec, env.action_spec, cfg).to(run.device)
-    scale_rewards = refrl.RewardScaler(env.num_envs, cfg.loss.gamma, cfg.reward.normalize)
+    scale_rewards = refrl.RewardScaler(env.num_envs, cfg.loss.gamma, cfg.reward.normalize is True)
     collector = refrl.make_collector(env, run.accelerate(agent.explore), cfg)
     update = run.accelerate(agent.update)
     run.track(env, agent.network, agent=agent, scale_rewards=scale_rewards, collector=collector)

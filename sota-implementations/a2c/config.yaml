@@ -23,7 +23,9 @@ network:
   initial_log_std: 0.0 # for continuous actions
 
 reward:
-  normalize: true # divide by the running deviation of the discounted return
+  # true: divide by the running deviation of the discounted return.
+  # targets: divide only the critic's targets, by their own. Advantages keep the task's units.
+  normalize: true
 
 optim: # RMSprop
   lr: 7.0e-4

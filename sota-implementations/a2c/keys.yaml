@@ -11,3 +11,4 @@ limits:
   optim.initial_square: a number from 0
   optim.lr: a number from 0
   optim.max_grad_norm: a number above 0, or null
+  reward.normalize: true or false, or targets

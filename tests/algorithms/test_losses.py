@@ -221,6 +221,25 @@ def test_a2c(actions, preset, estimator):
     assert_same(-ours["train/entropy"], network, theirs["loss_entropy"], network)
 
 
+def test_a2c_scales_the_targets_of_its_critic_and_not_its_advantages():
+    scaled, steps = make("a2c", "A2C", BOX, "reward.normalize=targets")
+    plain, _ = make("a2c", "A2C", BOX, "reward.normalize=false")
+    steps = steps.reshape(2, 3)
+    scaled.targets.update(torch.tensor([1.0, 7.0]).repeat(500))  # a mean of 4, a deviation of 3
+    plain.network.load_state_dict(scaled.network.state_dict())
+    for weight in plain.network.value_head.parameters():
+        weight.data *= 3
+    ours, theirs = scaled.losses(steps), plain.losses(steps)
+    assert_close(ours["loss/actor"], theirs["loss/actor"])
+    assert_close(9 * ours["loss/value"], theirs["loss/value"])
+
+    steps["next", "terminated"][:] = steps["next", "done"][:] = True  # the target is the reward
+    fresh, _ = make("a2c", "A2C", BOX, "reward.normalize=targets")
+    fresh.losses(steps)
+    spread = steps["next", "reward"].var(correction=0).item()
+    assert fresh.targets.var.item() == pytest.approx(spread, rel=1e-3)
+
+
 @pytest.mark.parametrize("length", [5, 200])
 @pytest.mark.parametrize("method", ["gae", "td0", "td1", "td_lambda"])
 def test_advantages_equal_the_estimator_of_that_name(method, length):
