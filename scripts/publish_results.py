@@ -115,7 +115,8 @@ def score_table(finished: Finished) -> str:
         scores = [run.score for run in runs if run.score is not None]
         training = [value for run in runs if (value := training_return(run)) is not None]
         name = f"{row.script} {runs[0].preset}".strip()
-        cells = [f"`{name}`", runs[0].env, f"{row.steps:,}", str(len(runs)), spread(scores)]
+        task = runs[0].dataset or runs[0].env
+        cells = [f"`{name}`", task, f"{row.steps:,}", str(len(runs)), spread(scores)]
         lines.append(f"| {' | '.join([*cells, spread(training), comparisons(runs[0], scores)])} |")
     return "\n".join(lines)
 

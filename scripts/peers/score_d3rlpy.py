@@ -16,7 +16,7 @@ import numpy as np
 from d3rlpy.dataset import TransitionMiniBatch
 
 
-class StackedDataset(d3rlpy.dataset.MDPDataset):  # type: ignore[misc]
+class StackedDataset(d3rlpy.dataset.MDPDataset):
     """Draws the same batches, from rows that are stacked once and not at every step."""
 
     def __init__(self, *columns: Any) -> None:

@@ -122,9 +122,9 @@
   steps_per_second: 600
 - script: ppo
   tasks: [pong]
-  # The published score is from the first tenth of a 10M run, where little has been annealed.
+  # The published score is from the first quarter of a 10M run, where little has been annealed.
   overrides: env={task} optim.anneal_lr=false loss.anneal_clip=false
-  steps: 1_000_000
+  steps: 2_500_000
   seeds: 1
   steps_per_second: 250
 - script: sac

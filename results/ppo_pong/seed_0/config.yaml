@@ -9,20 +9,25 @@ init_from: null
 env:
   name: ALE/Pong-v5
   library: ale
+  kwargs: {}
   wrappers: []
   num_envs: 8
+  batched: false
   workers: 0
+  action_mask: null
+  info_keys: []
   max_episode_steps: null
   frame_stack: 4
+  image_max: null
   restore: auto
   clip_rewards: true
   terminal_on_life_loss: true
-  kwargs: {}
 eval:
   interval: 250000
   episodes: 10
   max_episode_steps: null
   epsilon: 0.01
+  stop_at: null
   video: false
 checkpoint:
   interval: 100000
@@ -33,8 +38,9 @@ logger:
   mode: online
   project: refrl
   group: null
+  label: null
 collector:
-  total_frames: 1000000
+  total_frames: 2500000
   frames_per_batch: 1024
 network:
   hidden_sizes:
