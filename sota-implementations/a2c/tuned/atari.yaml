@@ -1,5 +1,8 @@
 # @package _global_
-# The budget of the PPO paper's comparison.
+# OpenAI's settings, with the budget of the PPO paper's comparison.
+defaults:
+  - /preset/openai
+  - _self_
 collector:
   total_frames: 10_000_000
 reward:

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - /preset/openai
+  - _self_
 device: cpu # a GPU gains nothing on networks of this size
 collector:
   total_frames: 300_000
