@@ -269,7 +269,8 @@ class Graph(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if not self._gpu.in_kernel or func.is_view or torch.Tag.inplace_view in func.tags:
+        # Views are recorded too: `to`, `reshape` and `contiguous` count as views, and may copy.
+        if not self._gpu.in_kernel or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         self._before += [(t.data, t.clone()) for t in written_by(func, args, kwargs)]
         result = func(*args, **kwargs)

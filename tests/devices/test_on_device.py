@@ -12,6 +12,7 @@ from torch import nn
 
 from refrl.accelerate import function
 from refrl.accelerate.function import Accelerator
+from refrl.accelerate.matmul import routes
 from refrl.base.machine import select_device
 from tests import tasks
 from tests.harness import (
@@ -152,7 +153,8 @@ def test_fp32_is_not_tf32(gpu):
         assert (ours - exact).norm() / exact.norm() < 1e-5  # TF32 gives about 3e-4
 
 
-def test_bf16_is_captured_too(gpu, train):
+def test_bf16_is_captured_too(gpu, train, monkeypatch):
+    monkeypatch.setattr(routes, "_emulates_bf16", lambda _: False)  # as on a GPU, whatever the host
     dqn = SCRIPTS["dqn"]
     task = [*dqn.on("Film"), "device=cuda"]
     captured, eager = (train(dqn, *task, "precision=bf16", f"compile={c}") for c in (True, False))
