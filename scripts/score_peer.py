@@ -43,7 +43,7 @@ def score(run: Path, seeds: list[int]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="a run folder, such as results/a2c_hopper/seed_0")
+    parser.add_argument("run", type=Path, help="a run folder, such as results/ppo_hopper/seed_0")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="default: 0 1 2")
     args = parser.parse_args()
     return exit_status(lambda: score(args.run, args.seeds))

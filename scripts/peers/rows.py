@@ -140,7 +140,12 @@ ROWS = {
     "a2c": Row(
         "A2C, HalfCheetah, 1 env x 5 steps",
         "a2c",
-        (f"env.name={MUJOCO_TASK}", "env.num_envs=1", "collector.frames_per_batch=5"),
+        (
+            f"env.name={MUJOCO_TASK}",
+            "preset=openai",
+            "env.num_envs=1",
+            "collector.frames_per_batch=5",
+        ),
         period=500,
         warm_up=500,
         windows={OURS: 27_000, "sb3": 6500},

@@ -1,4 +1,4 @@
-# Sections 6.2 and 6.4 of the PPO paper.
+# Sections 6.2 and 6.4 of the PPO paper, which gives no settings for A2C on MuJoCo.
 - script: a2c
   tasks: [halfcheetah, hopper, walker2d]
   steps: 1_000_000

@@ -198,8 +198,8 @@ def test_ppo_first_ratio_is_one_and_its_advantages_are_gae(train):
 @pytest.mark.parametrize(
     "preset, estimator",
     [
-        ("null", estimators.TD1Estimator),
-        ("tianshou", functools.partial(estimators.GAE, lmbda=0.95)),
+        ("openai", estimators.TD1Estimator),
+        ("null", functools.partial(estimators.GAE, lmbda=0.95)),
     ],
 )
 def test_a2c(actions, preset, estimator):

@@ -204,10 +204,20 @@ def test_start_up_prints_what_a_preset_changed(train, capsys):
     assert "loss.gamma=0.98" in line and "hidden_sizes" not in line  # which the test overrides
 
 
-@pytest.mark.parametrize("name, on_mujoco", [("a2c", 1e-4), ("ppo", 0)])
-def test_the_entropy_bonus_of_atari_is_not_given_to_a_gaussian(name, on_mujoco):
-    assert compose(name, "env=halfcheetah").loss.entropy_coeff == on_mujoco
+@pytest.mark.parametrize(
+    "name, preset, on_mujoco", [("a2c", ["preset=openai"], 1e-4), ("ppo", [], 0)]
+)
+def test_the_entropy_bonus_of_atari_is_not_given_beside_scaled_rewards(name, preset, on_mujoco):
+    cfg = compose(name, "env=halfcheetah", *preset)
+    assert (cfg.reward.normalize, cfg.loss.entropy_coeff) == (True, on_mujoco)
     assert compose(name, "env=pong").loss.entropy_coeff == 0.01
+
+
+@pytest.mark.parametrize("task", ["env=pong", "env=cartpole", "preset=openai"])
+def test_a2c_keeps_openais_settings_off_its_defaults(task):
+    cfg = compose("a2c", task)
+    assert (cfg.env.num_envs, cfg.collector.frames_per_batch) == (16, 80)
+    assert (cfg.optim.eps, cfg.optim.initial_square, cfg.loss.advantage) == (1e-5, 1, "td1")
 
 
 def test_td3s_published_warm_up_depends_on_the_task():
