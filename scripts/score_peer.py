@@ -1,7 +1,7 @@
 """Trains a peer with the settings of one of refrl's runs, and prints each seed's score.
 
-Stable-Baselines3 stands beside a2c, dqn, ppo and sac, and d3rlpy beside iql and td3_bc. Only the
-settings that the rows of the cpu suite use are carried over. Needs Linux.
+Stable-Baselines3 stands beside a2c, dqn, ppo and sac, and d3rlpy beside iql and td3_bc. The task
+must be a plain Gymnasium id. Settings that the peer did not get are named. Needs Linux.
 """
 
 import argparse
@@ -10,33 +10,64 @@ import os
 import sys
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
-from omegaconf import OmegaConf
 from peers.install import PEERS, install, python_of
 from peers.process import run_pinned
 
+from refrl.base.catalog import CONFIGS
 from refrl.base.errors import InputError
 from refrl.base.run_folder import read_config, read_summary
+from refrl.base.settings import flat, values_in
 from refrl.launch.messages import exit_status
 
 SIDES = dict.fromkeys(("a2c", "dqn", "ppo", "sac"), "sb3")
 SIDES |= dict.fromkeys(("iql", "td3_bc"), "d3rlpy")
+LEARNING = "collector", "exploration", "loss", "network", "optim", "replay_buffer", "reward"
+SAME_TASK = "env.name", "env.num_envs", "env.workers", "env.restore"
+
+
+def own_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of the task and the learning, but for shared options that are left switched off."""
+    shared = values_in(CONFIGS / "offline.yaml")
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.partition(".")[0] in ("env", *LEARNING) and key not in SAME_TASK
+        if key not in shared or value != shared[key]
+    }
+
+
+def listed(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={json.dumps(value)}" for key, value in settings.items())
 
 
 def score(run: Path, seeds: list[int]) -> None:
-    summary, cfg = read_summary(run), read_config(run)
+    summary = read_summary(run)
     if (side := SIDES.get(summary["algorithm"])) is None:
         raise InputError(f"{summary['algorithm']} has no peer here. These do: {', '.join(SIDES)}.")
-    if OmegaConf.select(cfg, "reward.normalize") == "targets":
-        raise InputError(f"{PEERS[side].title} has nothing like reward.normalize=targets.")
+    title, settings = PEERS[side].title, flat(read_config(run)) | {"env.name": summary["env"]}
+    own = own_settings(settings)
+    refused = {
+        key: value for key, value in own.items() if key.startswith("env.") or value == "targets"
+    }
+    if not summary["env"] or ":" in summary["env"]:
+        refused["env.name"] = summary["env"]
+    if not settings["eval.episodes"]:
+        refused["eval.episodes"] = 0
+    if refused:
+        raise InputError(f"{title} cannot be scored here with {listed(refused)}.")
     install(side)
-    cfg.env.name, scores = summary["env"], []
-    for cfg.seed in seeds:
-        settings = json.dumps(OmegaConf.to_container(cfg))
+    scores: list[float] = []
+    for seed in seeds:
         command = [str(python_of(side)), "-m", f"peers.score_{side}", summary["algorithm"]]
-        finished = run_pinned([*command, settings], max(os.sched_getaffinity(0)))
-        scores.append(finished.printed_number)
-        print(f"{PEERS[side].title}, seed {cfg.seed}: {scores[-1]:.1f}", flush=True)
+        command.append(json.dumps(settings | {"seed": seed}))
+        output = run_pinned(command, max(os.sched_getaffinity(0))).output
+        result, read = json.loads(output.splitlines()[-1])
+        if not scores and (left := {key: own[key] for key in own if key not in read}):
+            print(f"{title} goes its own way, and did not get: {listed(left)}")
+        scores.append(result)
+        print(f"{title}, seed {seed}: {result:.1f}", flush=True)
     if len(scores) > 1:
         print(f"{fmean(scores):.1f} +- {stdev(scores):.1f}")
 

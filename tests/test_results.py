@@ -2,9 +2,11 @@
 
 import csv
 import importlib
+import sys
 
 import pytest
 
+from refrl.base.errors import InputError
 from refrl.tools.report.published import Published
 from tests.conftest import ROOT
 from tests.harness import compose
@@ -69,3 +71,19 @@ def test_a_peer_gets_the_settings_of_the_run(publish, script, task, expected):
     peer = importlib.import_module("peers.score_sb3")
     model = peer.make_model(script, compose(script, f"env={task}"))
     assert {name: getattr(model, name) for name in expected} == expected
+
+
+@pytest.mark.slow
+def test_a_peer_names_the_settings_that_it_did_not_get(publish, train, monkeypatch, capsys):
+    script = importlib.import_module("score_peer")
+    monkeypatch.setattr(script, "install", lambda _: None)
+    monkeypatch.setattr(script, "python_of", lambda _: sys.executable)
+    script.score(train("dqn", "env=cartpole", "eval.episodes=1").folder, [0])
+    left, score = capsys.readouterr().out.splitlines()[-2:]
+    assert "replay_buffer.n_step=3" in left and "loss.double=true" in left
+    assert "optim.lr" not in left and "replay_buffer.prioritized" not in left
+    assert 8 <= float(score.split()[-1]) <= 500
+
+    other_task = train("dqn", "env=cartpole", "env.max_episode_steps=10")
+    with pytest.raises(InputError, match=r"env\.max_episode_steps=10, eval\.episodes=0"):
+        script.score(other_task.folder, [0])

@@ -71,6 +71,8 @@ def collect(
     with closing(player), tqdm(total=frames, unit=" frames", disable=None) as bar:
         played = mixed(bar) if files else episodes(bar, frames)
         path = write_dataset(dataset_id, player.env, settings, played)
+    if files:
+        print(f"Played by {', '.join(file.stem for file in files)}")
     print(f"{frames:,} frames in {len(scores):,} episodes, mean return {fmean(scores):.1f}")
     print(f"Saved in {path}. Train on it with dataset={dataset_id}")
 

@@ -4,9 +4,6 @@ Where it differs: its IQL steps the critics and V together, before the actor; it
 squared error of a deterministic actor, at a constant rate; and it drops a time-out's last row.
 """
 
-import json
-import sys
-from types import SimpleNamespace
 from typing import Any
 
 import d3rlpy
@@ -14,6 +11,8 @@ import gymnasium
 import minari
 import numpy as np
 from d3rlpy.dataset import TransitionMiniBatch
+
+from peers.settings import print_score
 
 
 class StackedDataset(d3rlpy.dataset.MDPDataset):
@@ -68,10 +67,9 @@ def configure(algorithm: str, cfg: Any) -> Any:
     )
 
 
-def main() -> None:
-    cfg = json.loads(sys.argv[2], object_hook=lambda values: SimpleNamespace(**values))
+def train_and_score(algorithm: str, cfg: Any) -> float:
     d3rlpy.seed(cfg.seed)
-    learner = configure(sys.argv[1], cfg).create(device="cpu:0")
+    learner = configure(algorithm, cfg).create(device="cpu:0")
     learner.fit(
         read_dataset(cfg.dataset),
         n_steps=cfg.optim.gradient_steps,
@@ -81,8 +79,8 @@ def main() -> None:
     )
     env = gymnasium.make(cfg.env.name)
     env.reset(seed=1000 + cfg.seed)
-    print(d3rlpy.metrics.evaluate_qlearning_with_environment(learner, env, cfg.eval.episodes))
+    return d3rlpy.metrics.evaluate_qlearning_with_environment(learner, env, cfg.eval.episodes)
 
 
 if __name__ == "__main__":
-    main()
+    print_score(train_and_score)

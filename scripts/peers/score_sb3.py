@@ -1,8 +1,10 @@
-"""Train Stable-Baselines3 with a run's settings, on a task of vectors, and print the score."""
+"""Train Stable-Baselines3 with a run's settings, on a task of vectors, and print the score.
 
-import json
-import sys
-from types import SimpleNamespace
+Where it differs: its DQN has the Huber loss and plain Q-learning targets, and its epsilon starts
+to fall at the first frame.
+"""
+
+import math
 from typing import Any
 
 from stable_baselines3 import A2C, DQN, PPO, SAC
@@ -12,6 +14,8 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
+from peers.settings import print_score
+
 
 def on_policy(cfg: Any) -> dict[str, Any]:
     loss, optim = cfg.loss, cfg.optim
@@ -20,7 +24,7 @@ def on_policy(cfg: Any) -> dict[str, Any]:
         "n_steps": cfg.collector.frames_per_batch // cfg.env.num_envs,
         "gae_lambda": {"td0": 0.0, "td1": 1.0}.get(loss.advantage, loss.lmbda),
         "ent_coef": loss.entropy_coeff,
-        "max_grad_norm": optim.max_grad_norm,
+        "max_grad_norm": optim.max_grad_norm or math.inf,
     }
 
 
@@ -61,6 +65,8 @@ def dqn(cfg: Any, **shared: Any) -> Any:
     return DQN(
         target_update_interval=cfg.loss.target_interval,
         exploration_fraction=cfg.exploration.anneal_frames / cfg.collector.total_frames,
+        exploration_initial_eps=cfg.exploration.epsilon_start,
+        max_grad_norm=cfg.optim.max_grad_norm or math.inf,
         exploration_final_eps=cfg.exploration.epsilon_end,
         **off_policy(cfg),
         **shared,
@@ -92,8 +98,7 @@ def make_model(algorithm: str, cfg: Any) -> Any:
     )
 
 
-def train_and_score(algorithm: str, settings: str) -> float:
-    cfg = json.loads(settings, object_hook=lambda values: SimpleNamespace(**values))
+def train_and_score(algorithm: str, cfg: Any) -> float:
     model = make_model(algorithm, cfg).learn(cfg.collector.total_frames)
     fresh = make_env(cfg, 1, 1000 + cfg.seed, training=False)
     if cfg.network.normalize_observations:
@@ -102,4 +107,4 @@ def train_and_score(algorithm: str, settings: str) -> float:
 
 
 if __name__ == "__main__":
-    print(train_and_score(*sys.argv[1:]))
+    print_score(train_and_score)

@@ -1,6 +1,7 @@
 """The commands, and what they leave behind."""
 
 import json
+import re
 import zipfile
 from itertools import product
 
@@ -126,7 +127,7 @@ def test_collect_records_a_dataset_that_minari_opens_and_we_learn_from(
 
 def test_collect_mixes_the_policies_of_the_last_checkpoints(train, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    kept = ["checkpoint.interval=32", "checkpoint.keep=9", "optim.lr=0.01"]
+    kept = ["checkpoint.interval=32", "checkpoint.keep=9"]
     run = train("a2c", "env=pendulum", *kept, export=True)
     command = ["collect", str(run.folder), "--frames", "21", "--dataset-id", "mixed-v0"]
     assert "checkpoint.keep" in refused(capsys, *command, "--checkpoints", "20")
@@ -134,6 +135,7 @@ def test_collect_mixes_the_policies_of_the_last_checkpoints(train, tmp_path, mon
     assert "no --best" in refused(capsys, *command, "--checkpoints", "2", "--best")
 
     main([*command, "--checkpoints", "2"])
+    assert re.search(r"Played by \D*0*64, \D*0*96\n", capsys.readouterr().out)
     episodes = list(minari.load_dataset("mixed-v0"))
     assert [len(episode) for episode in episodes] == [11, 10]
     policies = map(refrl.load_policy, sorted(run.folder.glob("checkpoints/*.pt"))[-2:])
