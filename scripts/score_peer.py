@@ -1,7 +1,8 @@
 """Trains a peer with the settings of one of refrl's runs, and prints each seed's score.
 
-Stable-Baselines3 stands beside a2c, dqn, ppo and sac, and d3rlpy beside iql and td3_bc. The task
-must be a plain Gymnasium id. Settings that the peer did not get are named. Needs Linux.
+Stable-Baselines3 stands beside a2c, dqn, ppo and sac, d3rlpy beside iql and td3_bc, and Tianshou
+beside a2c with reward.normalize=targets, its default. The task must be a plain Gymnasium id.
+Settings that the peer did not get are named. Needs Linux.
 """
 
 import argparse
@@ -46,11 +47,11 @@ def score(run: Path, seeds: list[int]) -> None:
     summary = read_summary(run)
     if (side := SIDES.get(summary["algorithm"])) is None:
         raise InputError(f"{summary['algorithm']} has no peer here. These do: {', '.join(SIDES)}.")
-    title, settings = PEERS[side].title, flat(read_config(run)) | {"env.name": summary["env"]}
-    own = own_settings(settings)
-    refused = {
-        key: value for key, value in own.items() if key.startswith("env.") or value == "targets"
-    }
+    settings = flat(read_config(run)) | {"env.name": summary["env"]}
+    if settings.get("reward.normalize") == "targets":
+        side = "tianshou"
+    title, own = PEERS[side].title, own_settings(settings)
+    refused = {key: value for key, value in own.items() if key.startswith("env.")}
     if not summary["env"] or ":" in summary["env"]:
         refused["env.name"] = summary["env"]
     if not settings["eval.episodes"]:

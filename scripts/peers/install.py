@@ -18,7 +18,8 @@ class Peer:
 
 TORCH = "torch==2.13.0"
 # Gymnasium's MuJoCo tasks import imageio.
-BASELINES = (TORCH, "stable-baselines3==2.9.2", "gymnasium==1.4.0", "mujoco==4.2.0", "imageio")
+TASKS = ("gymnasium==1.4.0", "mujoco==4.2.0", "imageio")
+BASELINES = (TORCH, "stable-baselines3==2.9.2", *TASKS)
 
 PEERS = {
     "sb3": Peer(
@@ -31,6 +32,7 @@ PEERS = {
     "rejax": Peer("Rejax", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2", "flax==0.12.8")),
     "rltools": Peer("RLtools", ("rltools[mkl]==2.2.1", "gymnasium==1.4.0")),
     "d3rlpy": Peer("d3rlpy", ("d3rlpy==2.8.1", TORCH, "minari==0.5.4", "mujoco==4.2.0", "imageio")),
+    "tianshou": Peer("Tianshou", ("tianshou==2.1.0", TORCH, *TASKS)),
 }
 
 

@@ -163,3 +163,10 @@
   steps: 1_000_000
   seeds: 2
   steps_per_second: 110
+- script: sac
+  name: sac_1m
+  tasks: [halfcheetah]
+  overrides: env={task} eval.interval=25000
+  steps: 1_000_000
+  seeds: 1
+  steps_per_second: 110

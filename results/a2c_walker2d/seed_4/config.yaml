@@ -11,7 +11,7 @@ env:
   library: gymnasium
   kwargs: {}
   wrappers: []
-  num_envs: 16
+  num_envs: 8
   batched: false
   workers: 0
   action_mask: null
@@ -39,25 +39,25 @@ logger:
   label: null
 collector:
   total_frames: 1000000
-  frames_per_batch: 80
+  frames_per_batch: 256
 network:
   hidden_sizes:
   - 64
   - 64
   normalize_observations: true
-  initial_log_std: 0.0
+  initial_log_std: -0.5
 reward:
-  normalize: true
+  normalize: targets
 optim:
-  lr: 0.0007
+  lr: 0.001
   anneal_lr: true
   decay: 0.99
-  eps: 1.0e-05
-  initial_square: 1.0
+  eps: 1.0e-10
+  initial_square: 0.0
   max_grad_norm: 0.5
 loss:
   gamma: 0.99
-  advantage: td1
+  advantage: gae
   lmbda: 0.95
   critic_coeff: 0.5
-  entropy_coeff: 0.0001
+  entropy_coeff: 0.01
