@@ -8,12 +8,16 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,onnx,optuna,joblib,slurm,ray,dev
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(JOBS) --dist worksteal
 
-.PHONY: demo test quick wheel smoke gpu-check gpu-pack gpu-check-packed versions windows lint types types-windows format
+.PHONY: demo test all-tests quick wheel smoke gpu-check gpu-pack gpu-check-packed versions windows lint style types format
 
 demo: .venv/demo
 	@$(BIN)/refrl train ppo env=cartpole
 
-test: lint
+# With no cache mypy takes a core for half a minute, so the tests start beside it.
+test: style
+	@$(MAKE) --no-print-directory --jobs 2 types all-tests
+
+all-tests: .venv/all
 	$(PYTEST)
 
 quick: lint
@@ -43,16 +47,17 @@ versions: .venv/tools
 windows: .venv/tools
 	$(BIN)/python scripts/check_windows.py
 
-lint: .venv/all
+lint: style types
+
+style: .venv/all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
-	@$(MAKE) --no-print-directory --jobs $(JOBS) types types-windows
 
+# The second pass looks for what Windows' standard library lacks, so it need not read torch again.
 types: .venv/all
 	MYPYPATH=sota-implementations $(BIN)/mypy refrl scripts $(filter-out %__pycache__/,$(wildcard sota-implementations/*/))
-
-types-windows: .venv/all
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 refrl
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --no-site-packages refrl \
+		$(addprefix --disable-error-code=,misc has-type call-arg unused-ignore)
 
 format: .venv/all
 	$(BIN)/ruff check --fix --quiet --exit-zero .
