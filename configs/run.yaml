@@ -59,7 +59,7 @@ hydra:
     template: |
       Usage: ${hydra.job.name} [-m] [env=NAME] [KEY=VALUE ...]
 
-      Choices (GROUP=NAME):
+      Choices (GROUP=NAME). A folder's scripts have a tuned group each; tuned=NAME picks from this one's:
 
       $APP_CONFIG_GROUPS
       Keys and their values (config.yaml explains them):

@@ -92,6 +92,8 @@ def _configuring(job: Job, arguments: list[str]) -> Iterator[None]:
         yield
     except CONFIG_ERRORS as error:
         raise explain(error, job.config_file) from error
+    except BrokenPipeError:  # as in `--help | head`
+        raise
     except OSError as error:  # Hydra makes the folder before the job begins
         raise InputError(f"The run cannot start: {error}") from error
 

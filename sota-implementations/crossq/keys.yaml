@@ -6,5 +6,6 @@ limits:
   network.hidden_sizes: a list of layer sizes such as [256,256]
   network.renorm_after: a whole number from 0
   optim.actor_delay: a whole number from 1
+  optim.batch_size: a whole number from 2 to 10000000 # one row has no batch statistics
   optim.beta1: a number from 0 to 0.999
   optim.lr: a number from 0

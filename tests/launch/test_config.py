@@ -4,6 +4,7 @@ import codecs
 import functools
 import shutil
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -122,6 +123,16 @@ def test_a_flag_may_come_before_the_overrides(flag, train, tmp_path, capsys):
     train.exactly(SCRIPTS["sac"], [*flag.split(), "env=hopper", "seed=7"], tmp_path)
     shown = capsys.readouterr().out
     assert "Hopper-v4" in shown and "seed: 7" in shown
+
+
+def test_a_closed_pipe_is_not_blamed_on_the_run(train, tmp_path, capsys):
+    with (
+        mock.patch("hydra._internal.hydra.Hydra.app_help", side_effect=BrokenPipeError),
+        mock.patch("os.dup2"),
+        mock.patch("sys.stdout", sys.__stdout__),
+    ):
+        train.exactly(SCRIPTS["sac"], ["--help"], tmp_path, status=1)
+    assert not capsys.readouterr().err
 
 
 def test_ordinary_spellings():
@@ -272,8 +283,9 @@ def test_every_limit_names_a_key_and_every_setting_has_its_old_limit(script):
         key for other in SCRIPTS.values() if other.path.parent == folder for key in other.defaults
     }
     assert limits.keys() - shared.keys() <= known
+    newer = [("pqn", "reward.scale"), ("crossq", "optim.batch_size")]  # not in refrl 0.1.0
     for key in script.defaults.keys() & before.keys():
-        assert limits[key] == before[key] or (script.name, key) == ("pqn", "reward.scale")
+        assert limits[key] == before[key] or (script.name, key) in newer
         assert allows(limits[key], script.defaults[key]) or key == "env.name"
 
 

@@ -19,6 +19,7 @@ ABSURD = {
     "td3 network.hidden_sizes=[1e9]": "at most 2,048 layers",
     "td3 network.hidden_sizes=[60000,60000]": "at most 2,048 layers",
     "td3 replay_buffer.size=1e12 collector.total_frames=1e12": "GB free",
+    "crossq optim.batch_size=1": "from 2",
     "redq network.num_critics=1e9": "to 1000",
     "ppo collector.frames_per_batch=1e12": "to 100000000",
     # Within the limits, but not within this memory:

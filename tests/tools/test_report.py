@@ -17,6 +17,7 @@ from refrl.tools.report.paper import paper_files
 from refrl.tools.report.published import ORIGINS
 from refrl.tools.report.statistics import estimate, interquartile_mean
 from refrl.tools.report.tables import csv_files
+from refrl.tools.report.terminal import score_table
 from refrl.tools.report.view import View
 
 pytestmark = pytest.mark.extras
@@ -147,6 +148,7 @@ def test_groups_are_named_by_what_differs(add, table):
         ({"hardware": "large"}, "2 kinds of hardware"),
         ({"status": "diverged"}, "1 of 2 runs not counted (1 diverged)"),
         ({"metrics": ""}, "the curve lacks 1 of the finished runs"),
+        ({"metrics": "step,loss\n1,2\n"}, "no eval/return can be read from metrics.csv (--metric"),
     ],
 )
 def test_flags(add, table, changes, flag):
@@ -299,6 +301,20 @@ def test_d4rl_scores_become_returns(add, table, preset, normalized):
 def test_no_published_score_for_another_experiment(add, table, changes):
     add(**changes)
     assert table("published", "mean") == []
+
+
+def test_a_published_single_seed_does_not_lead_its_kind(add, table):
+    add(algorithm="dqn", env="MountainCar-v0", config={"collector": {"total_frames": 120_000}})
+    assert [float(mean) for mean in table("published", "mean")] == [-107, -100.85]
+
+
+def test_a_long_label_is_given_once_and_widens_no_row(add, tmp_path):
+    label = "long " * 80 + "end"
+    add(config={"logger": {"label": label}})
+    add(algorithm="td3")
+    printed = score_table(examine(find_runs([tmp_path / "runs"])))
+    assert printed.count(label) == 1
+    assert max(len(line) for line in printed.splitlines() if label not in line) < 250
 
 
 def test_every_published_score_is_explained():

@@ -39,8 +39,10 @@ def examine(runs: list[SavedRun], view: View | None = None) -> Findings:
             flags.append(Flag.about(group, "no eval/return, so the curve shows train/return"))
         drawn = curve.runs.max() if curve else 0
         if (missing := sum(run.finished for run in group.runs) - drawn) > 0:
-            text = f"the curve lacks {missing} of the finished runs: no usable metrics.csv"
-            flags.append(Flag.about(group, text))
+            cause = f"no {view.metric} can be read from metrics.csv (--metric picks another column)"
+            flags.append(
+                Flag.about(group, f"the curve lacks {missing} of the finished runs: {cause}")
+            )
     return Findings(
         view=view,
         runs=runs,

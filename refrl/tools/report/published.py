@@ -49,7 +49,9 @@ def published_scores(run: SavedRun) -> list[Published]:
         for row in _table().get((algorithm, task), [])
         if row["steps"] in ("", str(run.budget)) and bool(row["dataset"]) == bool(run.dataset)
     ]
-    rows.sort(key=lambda row: (ORIGINS.index(row["origin"]), row["env"] != run.env))
+    rows.sort(
+        key=lambda row: (ORIGINS.index(row["origin"]), row["env"] != run.env, row["seeds"] == "1")
+    )
     return [_as_return(row) for row in rows]
 
 

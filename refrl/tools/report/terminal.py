@@ -5,14 +5,18 @@ from refrl.tools.report.findings import Findings
 from refrl.tools.report.statistics import METHOD
 from refrl.tools.report.text import interval, number, printable, spread
 
-MAX_LISTED = 20
+MAX_LISTED, MAX_LABEL = 20, 60
 
 
 def score_table(findings: Findings) -> str:
     rows = [["#", "task", "group", "runs", "mean ± std", "IQM", "IQM interval", "published"]]
+    cut = []
     for group in findings.groups:
+        if len(label := printable(group.label)) > MAX_LABEL:  # it would widen every row
+            label = label[: MAX_LABEL - 3] + "..."
+            cut.append(f"{group.number}: {group.label}")
         score, published = group.estimate, findings.published[group]
-        names = [str(group.number), printable(group.task), printable(group.label)]
+        names = [str(group.number), printable(group.task), label]
         scores = [f"{len(group.scores)}/{len(group.runs)}", spread(score.mean, score.std)]
         iqm = [number(score.iqm), interval(score.iqm_low, score.iqm_high)]
         theirs = "".join(f"{number(best.mean)} by {best.caption}" for best in published[:1])
@@ -25,6 +29,7 @@ def score_table(findings: Findings) -> str:
             f"Too few seeds to compare {doubtful} of {len(findings.comparisons)} pairs: "
             f"run at least {ENOUGH_RUNS} in each group."
         )
+    lines += _listed("Groups in full", cut)
     lines += _listed("Flags", [str(flag) for flag in findings.flags])
     left_out = [
         ": ".join(filter(None, [str(run.folder), run.outcome, run.problem]))
