@@ -137,6 +137,7 @@ def record_table(finished: Finished) -> str:
 
 def as_one(runs: list[SavedRun]) -> list[SavedRun]:
     """A row is one curve, even if its script gained a key between two of its seeds."""
+    runs = sorted(runs, key=lambda run: run.seed or 0)  # seed_10 is found before seed_2
     return [replace(run, settings=runs[-1].settings, scripts=runs[-1].scripts) for run in runs]
 
 

@@ -37,10 +37,16 @@
   seeds: 3
   steps_per_second: 4000
 - script: a2c
-  tasks: [halfcheetah, hopper, walker2d]
+  tasks: [halfcheetah, hopper]
   overrides: env={task} eval.interval=50000
   steps: 1_000_000
   seeds: 5
+  steps_per_second: 3000
+- script: a2c
+  tasks: [walker2d]
+  overrides: env={task} eval.interval=50000
+  steps: 1_000_000
+  seeds: 15
   steps_per_second: 3000
 - script: td3
   tasks: [halfcheetah]
@@ -163,6 +169,13 @@
   steps: 1_000_000
   seeds: 2
   steps_per_second: 110
+- script: td3
+  name: td3_1m
+  tasks: [halfcheetah]
+  overrides: env={task} preset=published eval.interval=25000
+  steps: 1_000_000
+  seeds: 1
+  steps_per_second: 150
 - script: sac
   name: sac_1m
   tasks: [halfcheetah]
