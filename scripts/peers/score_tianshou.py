@@ -1,7 +1,7 @@
 """Train Tianshou's A2C with a run's settings, on a task of continuous actions, and print the score.
 
-Where it differs: RMSprop's epsilon is outside the root, and a step keeps the observation as it was
-normalised when it was collected.
+Where it differs: RMSprop's epsilon is outside the root, a step keeps the observation as it was
+normalised when it was collected, and an episode's last observation counts in the statistics.
 """
 
 from functools import partial
