@@ -6,7 +6,7 @@ JOBS ?= 3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := mujoco,atari,dmcontrol,datasets,video,tensorboard,report,onnx,optuna,joblib,slurm,ray,dev
-PYTEST := $(BIN)/python -m pytest --quiet --numprocesses $(JOBS) --dist worksteal
+PYTEST := $(BIN)/python -m pytest --quiet --disable-plugin-autoload -p xdist --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: demo test all-tests quick wheel smoke gpu-check gpu-pack gpu-check-packed versions windows lint style types format
 

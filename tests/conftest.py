@@ -12,6 +12,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PATHS = [str(ROOT), str(ROOT / "tests" / "startup"), os.getenv("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, PATHS))
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would parse refrl again
+# Walking the objects of torch's modules again and again took a twentieth of the time.
+gc.disable()
 
 
 def pytest_configure():
@@ -19,9 +22,9 @@ def pytest_configure():
 
 
 def pytest_collection_finish():
-    # Walking the objects of torch's modules again and again took a twentieth of the time.
     gc.freeze()
     gc.set_threshold(50_000)
+    gc.enable()
 
 
 def pytest_addoption(parser):

@@ -50,6 +50,7 @@ BRIEF = {
     "network.num_critics": 3,
     "optim.batch_size": 8,
     "optim.epochs": 2,
+    "optim.sequence_length": 4,
     "optim.utd_ratio": 0.25,
     "optim.gradient_steps": 12,
     "loss.cloning_steps": 4,

@@ -191,11 +191,11 @@ COMPANIONS = {
     "exploration.anneal_frames": 10,
     "loss.target_interval": 8,
     "optim.batch_size": 4,
+    "optim.sequence_length": 2,
     "exploration.epsilon": 0.9,
     "loss.clip_epsilon": 0.02,
 }
 OTHER_VALUES = {
-    "optim.sequence_length": 2,
     "loss.advantage": "td0",
     "loss.target_entropy": 5,
     "loss.lagrange_threshold": 1,
@@ -233,7 +233,7 @@ def test_every_key_changes_the_result(script, train, tmp_path):
         if key in shared or key.startswith(NOT_ABOUT_WEIGHTS):
             continue
         changed = train(script, *base, f"{key}={another(key, value)}")
-        if identical(changed.weights, reference.weights):
+        if identical(*(run.parts["agent"].state_dict() for run in (changed, reference))):
             dead.append(key)
     assert dead == []
 

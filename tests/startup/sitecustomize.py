@@ -3,5 +3,5 @@
 import atexit
 import gc
 
-gc.set_threshold(50_000)
+gc.set_threshold(1_000_000)
 atexit.register(gc.freeze)
