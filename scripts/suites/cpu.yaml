@@ -151,7 +151,7 @@
   tasks: [halfcheetah]
   overrides: env={task} eval.interval=2500
   steps: 20_000
-  seeds: 1
+  seeds: 2
   steps_per_second: 4
 - script: redq
   tasks: [hopper]
