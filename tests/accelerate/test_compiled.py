@@ -107,6 +107,21 @@ def test_compiled_code_equals_eager_over_many_steps(name, train):
 
 
 @pytest.mark.slow
+def test_each_element_gets_eagers_random_number_whatever_layout_the_compiler_prefers():
+    def draws(x):
+        noise = torch.rand_like, torch.randn_like, lambda p: torch.randint_like(p, 9)
+        noise += torch.bernoulli, lambda p: torch.multinomial(p, 1), lambda p: torch.normal(p, p)
+        noise += lambda p: torch.empty_like(p).normal_(), lambda p: torch.dropout(p, 0.5, True)
+        given = x.T.contiguous(), x.T.contiguous().softmax(-1), x.T, x[0].expand(4, 8)
+        return [draw(each) for draw in noise for each in given]
+
+    x, accelerator = torch.rand(3, 8), Accelerator(compile=True)
+    compiled, eager = (torch.manual_seed(0) and f(x) for f in (accelerator(draws), draws))
+    assert accelerator.compiled
+    torch.testing.assert_close(compiled, eager)
+
+
+@pytest.mark.slow
 def test_floor_division_is_torchs_at_the_edges_of_bins():
     def bins(x, widths, counts):
         in_place = x.clone().div_(0.1, rounding_mode="floor"), x.clone().floor_divide_(-0.1)

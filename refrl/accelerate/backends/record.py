@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from refrl.accelerate.backends.plan import NOWHERE, Kernel, Operation, Plan, Program, View, caller
-from refrl.accelerate.backends.rules import keep_old_values
+from refrl.accelerate.backends.rules import mend
 from refrl.accelerate.capture.dry_run import dry_run
 from refrl.accelerate.capture.no_waits import replaced
 from refrl.accelerate.matmul.product import KERNEL, OPERATOR, arguments_for, threads_for
@@ -34,7 +34,7 @@ OPTIONS = {
     "compile_threads": 1,  # no pool of processes for a killed run to leave behind
     "cpp.vec_isa_ok": True,  # trust the CPU's flags instead of compiling test programs
     "fx_graph_cache": False,
-    "post_grad_custom_post_pass": keep_old_values,
+    "post_grad_custom_post_pass": mend,
     "aot_inductor.enable_line_tables": False,
 }
 if torch.__version__ < "2.13":  # these passes would swap random draws, which 2.13 holds in order

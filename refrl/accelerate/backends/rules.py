@@ -69,6 +69,12 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Tensor:
     return torch.where(b == 0, a / b, ((a - rest) / b).round() - is_above.to(dtype))
 
 
+def _flip_coins(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    """In memory's order, as dropout does. Inductor would draw into a contiguous copy."""
+    x.permute(x.dim_order()).bernoulli_(*args, **options)
+    return x
+
+
 def keep_old_values(graph: fx.Graph) -> None:
     """Inductor writes its inputs back in their order, and drops clones.
 
@@ -87,6 +93,26 @@ def keep_old_values(graph: fx.Graph) -> None:
             write.update_arg(1, kept)
 
 
+def keep_layouts_of_draws(graph: fx.Graph) -> None:
+    """A draw fills memory in order, and Inductor may hand it an operand laid out another way."""
+    from torch._inductor.inductor_prims import force_stride_order
+
+    for draw in list(graph.nodes):
+        if torch.Tag.nondeterministic_seeded in getattr(draw.target, "tags", ()):
+            for operand in draw.all_input_nodes:
+                value = torch.empty_like(operand.meta["val"])  # dense, as eager code would draw it
+                with graph.inserting_before(draw):
+                    fixed = graph.call_function(force_stride_order, (operand, value.stride()))
+                fixed.meta["val"] = value
+                draw.replace_input_with(operand, fixed)
+
+
+def mend(graph: fx.Graph) -> None:
+    """Inductor's last pass over the graph."""
+    keep_old_values(graph)
+    keep_layouts_of_draws(graph)
+
+
 ADAMS: dict[Any, Callable[..., Any]] = {
     aten._fused_adam_.default: partial(adam_step, decoupled=False),
     aten._fused_adam_.tensor_lr: partial(adam_step, decoupled=False),
@@ -95,6 +121,7 @@ ADAMS: dict[Any, Callable[..., Any]] = {
 }
 DECOMPOSITIONS = ADAMS | {
     aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
+    aten.bernoulli_.float: _flip_coins,
     aten.floor_divide.default: _divide,
     aten.div.Tensor_mode: _divide,
     aten.floor_divide_.Tensor: lambda a, b: a.copy_(_divide(a, b)),
