@@ -23,7 +23,7 @@ class Adam(torch.optim.Adam):
 
 
 class RMSprop(torch.optim.Optimizer):
-    """RMSprop as in TensorFlow and in DQN's code: `eps` is inside the root, unlike torch's."""
+    """As in TensorFlow and in DQN's code, `eps` is inside the root, unless `eps_outside`."""
 
     def __init__(
         self,
@@ -33,9 +33,10 @@ class RMSprop(torch.optim.Optimizer):
         eps: float,
         centered: bool = False,
         initial_square: float = 0.0,
+        eps_outside: bool = False,
     ) -> None:
         options = {"lr": torch.tensor(float(lr)), "decay": decay, "eps": eps, "centered": centered}
-        super().__init__(params, options)
+        super().__init__(params, options | {"eps_outside": eps_outside})
         self.defaults["initial_square"] = initial_square  # a copy keeps no other attribute
         move_to_parameters(self)
 
@@ -52,7 +53,10 @@ class RMSprop(torch.optim.Optimizer):
                 variance = state["square"].lerp_(grad * grad, rate)
                 if group["centered"]:
                     variance = (variance - state["mean"].lerp_(grad, rate).square()).clamp(min=0)
-                param.sub_(group["lr"] * grad * (variance + group["eps"]).rsqrt())
+                if group.get("eps_outside"):  # a checkpoint of format 1 has no such entry
+                    param.sub_(group["lr"] * grad / (variance.sqrt() + group["eps"]))
+                else:
+                    param.sub_(group["lr"] * grad * (variance + group["eps"]).rsqrt())
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

@@ -80,7 +80,8 @@ class A2C(nn.Module):
             cfg.optim.lr,
             cfg.optim.decay,
             cfg.optim.eps,
-            initial_square=cfg.optim.initial_square,
+            initial_square=1.0 if cfg.optim.tensorflow else 0.0,
+            eps_outside=not cfg.optim.tensorflow,
         )
 
     def explore(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:

@@ -31,8 +31,9 @@ optim: # RMSprop
   lr: 1.0e-3
   anneal_lr: true # linearly to 0
   decay: 0.99
-  eps: 1.0e-10 # inside the root, so about torch's 1e-5
-  initial_square: 0.0 # torch's; TensorFlow's 1 keeps the first thousand steps small
+  eps: 1.0e-5
+  # TensorFlow's form has eps inside the root, and a mean square that starts at 1, not 0.
+  tensorflow: false
   max_grad_norm: 0.5
 
 loss:

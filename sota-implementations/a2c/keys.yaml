@@ -8,7 +8,6 @@ limits:
   network.initial_log_std: a number
   optim.decay: a number from 0 to 1
   optim.eps: a number above 0
-  optim.initial_square: a number from 0
   optim.lr: a number from 0
   optim.max_grad_norm: a number above 0, or null
   reward.normalize: true or false, or targets

@@ -8,10 +8,9 @@ network:
   initial_log_std: 0.0
 reward:
   normalize: true
-optim: # TensorFlow's RMSprop
+optim:
   lr: 7.0e-4
-  eps: 1.0e-5
-  initial_square: 1.0
+  tensorflow: true
 loss:
   advantage: td1
   entropy_coeff: 1.0e-4 # the paper's; the code's 0.01 inflates a Gaussian
