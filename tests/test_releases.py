@@ -7,7 +7,9 @@ import shutil
 import minari
 import numpy as np
 import pytest
+import torch
 
+import refrl
 from refrl.cli import main
 from tests.conftest import ROOT
 from tests.harness import Outcome, Script
@@ -79,3 +81,13 @@ def test_a_slurm_job_that_was_queued_finds_its_script(old, monkeypatch):
     reload = pickle.loads(b"crefrl.job\n_reload\n.")
     script = old / "my_td3" / "td3.py"
     assert reload("main", script, script.with_name("config.yaml"), old).script == script
+
+
+def test_a2cs_optimiser_goes_on_in_the_form_that_it_was_saved_with():
+    weight = torch.zeros((), requires_grad=True)
+    group = {"lr": torch.tensor(1.0), "decay": 1.0, "eps": 3.0, "centered": False, "params": [0]}
+    optimizer = refrl.RMSprop([weight], 1.0, 1.0, 3.0, eps_outside=True)  # today's default
+    saved = {"state": {0: {"square": torch.tensor(1.0)}}, "param_groups": [group]}
+    optimizer.load_state_dict(saved)
+    refrl.descend(optimizer, weight.clone())
+    assert weight.item() == -0.5  # 1 / sqrt(1 + 3)

@@ -40,12 +40,11 @@ def off_policy(cfg: Any) -> dict[str, Any]:
 
 
 def a2c(cfg: Any, **shared: Any) -> Any:
-    """Its RMSprop is TensorFlow's, whose mean square starts at 1, or torch's, which starts at 0."""
     policy, optim = shared["policy_kwargs"], cfg.optim
     policy["log_std_init"] = getattr(cfg.network, "initial_log_std", 0.0)
-    if getattr(optim, "initial_square", 1.0):
+    if getattr(optim, "tensorflow", True):
         policy |= {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": optim.eps}}
-    options = {"vf_coef": cfg.loss.critic_coeff, "rms_prop_eps": optim.eps**0.5}
+    options = {"vf_coef": cfg.loss.critic_coeff, "rms_prop_eps": optim.eps}
     return A2C(**options, **on_policy(cfg), **shared)
 
 

@@ -1,7 +1,7 @@
 """Train Tianshou's A2C with a run's settings, on a task of continuous actions, and print the score.
 
-Where it differs: RMSprop's epsilon is outside the root, a step keeps the observation as it was
-normalised when it was collected, and an episode's last observation counts in the statistics.
+Where it differs: a step keeps the observation as it was normalised when it was collected, and an
+episode's last observation counts in the statistics. Its RMSprop is always torch's.
 """
 
 from functools import partial
@@ -44,7 +44,7 @@ def make_learner(cfg: Any, observations: Any, actions: Any) -> Any:
         for layer in (each for each in part.modules() if isinstance(each, nn.Linear)):
             nn.init.orthogonal_(layer.weight, gain)
             nn.init.zeros_(layer.bias)
-    rmsprop = RMSpropOptimizerFactory(optim.lr, optim.decay, optim.eps**0.5)
+    rmsprop = RMSpropOptimizerFactory(optim.lr, optim.decay, optim.eps)
     if optim.anneal_lr:
         frames = cfg.collector.total_frames, cfg.collector.frames_per_batch
         rmsprop.with_lr_scheduler_factory(LRSchedulerFactoryLinear(1, *frames))

@@ -641,3 +641,17 @@ def test_rmsprop_has_epsilon_inside_the_root(centered, initial):
         square, mean = 0.9 * square + 0.1 * gradient**2, 0.9 * mean + 0.1 * gradient
         expected -= 0.1 * gradient / math.sqrt(square - centered * mean**2 + 0.5)
     assert weight.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a2cs_default_rmsprop_is_torchs_also_for_gradients_as_small_as_epsilon():
+    torch.manual_seed(0)
+    agent = SCRIPTS["a2c"].module.A2C(data.Unbounded(3), data.Bounded(-1, 1, (2,)), compose("a2c"))
+    ours = list(agent.network.parameters())
+    theirs = copy.deepcopy(ours)
+    reference = torch.optim.RMSprop(theirs, lr=1e-3, alpha=0.99, eps=1e-5)
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = b.grad = 1e-4 * torch.randn_like(a)
+        agent.optimizer.step()
+        reference.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)

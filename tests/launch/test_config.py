@@ -228,7 +228,7 @@ def test_the_entropy_bonus_of_atari_is_not_given_beside_scaled_rewards(name, pre
 def test_a2c_keeps_openais_settings_off_its_defaults(task):
     cfg = compose("a2c", task)
     assert (cfg.env.num_envs, cfg.collector.frames_per_batch) == (16, 80)
-    assert (cfg.optim.eps, cfg.optim.initial_square, cfg.loss.advantage) == (1e-5, 1, "td1")
+    assert (cfg.optim.eps, cfg.optim.tensorflow, cfg.loss.advantage) == (1e-5, True, "td1")
 
 
 def test_td3s_published_warm_up_depends_on_the_task():
