@@ -19,20 +19,21 @@ from tests.harness import compose
 
 needs_avx2 = pytest.mark.skipif(not can_run_own_product(), reason="needs Linux and AVX2")
 NATIVE = torch.backends.cpu.get_cpu_capability()
-each_instruction_set = pytest.mark.parametrize("instructions", sorted({"AVX2", NATIVE}))
+PLAIN = "AVX2", 1
+each_build = pytest.mark.parametrize("build", sorted({PLAIN, (NATIVE, 1), (NATIVE, 2)}), ids=str)
 
 
 @functools.cache
-def loaded(instructions):
-    return product.load_product(instructions)
+def loaded(build):
+    return product.load_product(*build)
 
 
-def multiply(a, b, instructions=NATIVE, parts=1):
+def multiply(a, b, build=PLAIN, parts=1):
     """Call the C function as compiled code does."""
     result = a.new_full((*a.shape[:2], b.shape[2]), torch.nan)
     words = [x if isinstance(x, int) else x.data_ptr() for x in product.arguments_for(a, b, result)]
     for part in range(parts):
-        loaded(instructions).product((ctypes.c_int64 * len(words))(*words), part, parts)
+        loaded(build).product((ctypes.c_int64 * len(words))(*words), part, parts)
     return result
 
 
@@ -53,36 +54,36 @@ LAYOUTS = st.sampled_from(["rows", "transposed", "spaced", "repeated"])
 
 
 @needs_avx2
-@each_instruction_set
+@each_build
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(SIZES, SIZES, SIZES, LAYOUTS, LAYOUTS, st.sampled_from([0, 0.1, 0.5, 0.7, 1]))
 @example(256, 256, 256, "rows", "transposed", 0.5)
 @example(257, 400, 300, "transposed", "rows", 0.5)
 def test_it_equals_torchs_for_any_shape_layout_and_density(
-    instructions, rows, depth, columns, left, right, density
+    build, rows, depth, columns, left, right, density
 ):
     torch.manual_seed(0)
     a, b = operand(left, rows, depth, density), operand(right, depth, columns, 1)
     exact = (a.double() @ b.double()).float()
-    torch.testing.assert_close(result := multiply(a, b, instructions), exact, atol=1e-4, rtol=1e-5)
-    assert torch.equal(multiply(a, b, instructions, parts=3), result)
+    torch.testing.assert_close(result := multiply(a, b, build), exact, atol=1e-4, rtol=1e-5)
+    assert torch.equal(multiply(a, b, build, parts=3), result)
 
 
 @needs_avx2
-@each_instruction_set
-def test_neither_skipping_zeros_nor_the_instruction_set_changes_a_bit(instructions):
+@each_build
+def test_neither_skipping_zeros_nor_the_build_changes_a_bit(build):
     torch.manual_seed(0)
     sparse, b = torch.randn(1, 64, 200).relu(), torch.randn(1, 200, 100)
     among_dense_rows = torch.cat([sparse, torch.randn(1, 192, 200)], 1)
-    assert torch.equal(multiply(sparse, b, instructions), multiply(among_dense_rows, b)[:, :64])
+    assert torch.equal(multiply(sparse, b, build), multiply(among_dense_rows, b)[:, :64])
 
 
 @needs_avx2
-@each_instruction_set
-def test_a_nan_among_zeros_reaches_the_result(instructions):
+@each_build
+def test_a_nan_among_zeros_reaches_the_result(build):
     a = torch.zeros(1, 4, 100)
     a[0, 2, 77] = torch.nan
-    result = multiply(a, torch.ones(1, 100, 64), instructions)
+    result = multiply(a, torch.ones(1, 100, 64), build)
     assert result[0].isnan().all(1).tolist() == [0, 0, 1, 0]
 
 

@@ -88,24 +88,28 @@ struct Sums {
   static long count(const Target& c, int v) { return v < V - 1 ? LANES : c.columns - v * LANES; }
 };
 
-template <int V>
-void sparse(Matrix a, const uint64_t* non_zeros, long rows, const float* panel, Target c) {
-  for (long i = 0; i < rows; i++) {
-    Sums<V> row;
-    row.begin(c, i);
-    for (uint64_t left = non_zeros[i]; left; left &= left - 1) {
+// R rows at a time, which skip the columns that are zero in all R. product.py sets SPARSE_ROWS.
+template <int V, int R>
+void sparse(Matrix a, const uint64_t* non_zeros, long first, long rows, const float* panel,
+            Target c) {
+  for (; first + R <= rows; first += R) {
+    Sums<V> tile[R];
+    uint64_t left = 0;
+    for (int r = 0; r < R; r++) tile[r].begin(c, first + r), left |= non_zeros[first + r];
+    for (; left; left &= left - 1) {
       long k = _tzcnt_u64(left);
       const float* b = panel + k * WIDTH;
       asm("" : "+r"(b));  // or each load adds up its own address, which costs Intel an extra slot
-      row.add(a.data[i * a.row_stride + k], b);
+      for (int r = 0; r < R; r++) tile[r].add(a.data[(first + r) * a.row_stride + k], b);
     }
-    row.end(c, i);
+    for (int r = 0; r < R; r++) tile[r].end(c, first + r);
   }
+  if constexpr (R > 1) sparse<V, 1>(a, non_zeros, first, rows, panel, c);
 }
 
 template <int... V>
 constexpr auto sparse_by_width(std::integer_sequence<int, V...>) {
-  return std::array{&sparse<V + 1>...};
+  return std::array{&sparse<V + 1, SPARSE_ROWS>...};
 }
 constexpr auto SPARSE = sparse_by_width(std::make_integer_sequence<int, VECTORS>());
 
@@ -153,7 +157,7 @@ void multiply_block(Matrix a, Matrix b, long rows, long depth, Target c, Scratch
     Target part{c.data + j, c.stride, std::min(width, c.columns - j), c.adds};
     pack(b.from(0, j), depth, part.columns, scratch.panel, WIDTH);
     if (skips)
-      SPARSE[pieces(part.columns, LANES) - 1](a, scratch.non_zeros, rows, scratch.panel, part);
+      SPARSE[pieces(part.columns, LANES) - 1](a, scratch.non_zeros, 0, rows, scratch.panel, part);
     else
       dense_panel(a, rows, depth, scratch.panel, part);
   }

@@ -12,7 +12,7 @@ from torch import Tensor
 from refrl.accelerate import libraries
 from refrl.accelerate.capture.layout import NotCapturable
 from refrl.base.errors import say
-from refrl.base.machine import cxx_compiler
+from refrl.base.machine import cpu_is_amd, cxx_compiler
 
 SOURCE = Path(__file__).with_suffix(".cpp")
 HEADER = SOURCE.with_name("vectors.h")
@@ -44,15 +44,18 @@ def threads_for(a: Tensor, b: Tensor) -> int:
 @functools.cache
 def own_product() -> ctypes.CDLL | None:
     """Load it for this processor, or say once why that failed."""
+    instructions = torch.backends.cpu.get_cpu_capability()
+    # A Xeon multiplies AVX-512 vectors faster than it loads them, so two rows share each load.
+    sparse_rows = 2 if instructions == "AVX512" and not cpu_is_amd() else 1
     try:
-        return load_product(torch.backends.cpu.get_cpu_capability())
+        return load_product(instructions, sparse_rows)
     except NotCapturable as error:
         say(f"Warning: torch's matrix products are used, because {error}")
         return None
 
 
-def load_product(instructions: str) -> ctypes.CDLL:
-    flags = FLAGS + INSTRUCTION_SETS[instructions]
+def load_product(instructions: str, sparse_rows: int) -> ctypes.CDLL:
+    flags = [*FLAGS, *INSTRUCTION_SETS[instructions], f"-DSPARSE_ROWS={sparse_rows}"]
     identity = SOURCE.read_bytes(), HEADER.read_bytes(), flags
     return libraries.load(identity, lambda: (_build(flags), b""))[0]
 
