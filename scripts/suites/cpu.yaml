@@ -37,13 +37,13 @@
   seeds: 3
   steps_per_second: 4000
 - script: a2c
-  tasks: [halfcheetah, hopper]
+  tasks: [halfcheetah]
   overrides: env={task} eval.interval=50000
   steps: 1_000_000
   seeds: 5
   steps_per_second: 3000
 - script: a2c
-  tasks: [walker2d]
+  tasks: [hopper, walker2d]
   overrides: env={task} eval.interval=50000
   steps: 1_000_000
   seeds: 15

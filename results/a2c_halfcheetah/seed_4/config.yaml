@@ -52,8 +52,8 @@ optim:
   lr: 0.001
   anneal_lr: true
   decay: 0.99
-  eps: 1.0e-10
-  initial_square: 0.0
+  eps: 1.0e-05
+  tensorflow: false
   max_grad_norm: 0.5
 loss:
   gamma: 0.99
