@@ -1,7 +1,7 @@
 """Train Tianshou's A2C with a run's settings, on a task of continuous actions, and print the score.
 
 Where it differs: a step keeps the observation as it was normalised when it was collected, and an
-episode's last observation counts in the statistics. Its RMSprop is always torch's.
+episode's last observation counts in the statistics.
 """
 
 from functools import partial
@@ -34,6 +34,8 @@ def make_learner(cfg: Any, observations: Any, actions: Any) -> Any:
     if not isinstance(actions, gymnasium.spaces.Box):
         raise SystemExit("This peer takes continuous actions. Train with preset=openai for SB3.")
     sizes, loss, optim = cfg.network.hidden_sizes, cfg.loss, cfg.optim
+    if optim.tensorflow:
+        raise SystemExit("This peer has only torch's RMSprop. Train with optim.tensorflow=false.")
     layers = partial(Net, state_shape=observations.shape, hidden_sizes=sizes, activation=nn.Tanh)
     actor = ContinuousActorProbabilistic(
         preprocess_net=layers(), action_shape=actions.shape, unbounded=True
