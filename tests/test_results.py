@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from refrl.base.errors import InputError
+from refrl.base.run_folder import read_config
 from refrl.tools.report.published import Published
 from tests.conftest import ROOT
 from tests.harness import compose
@@ -71,6 +72,13 @@ def test_a_peer_gets_the_settings_of_the_run(publish, script, task, expected):
     peer = importlib.import_module("peers.score_sb3")
     model = peer.make_model(script, compose(script, f"env={task}"))
     assert {name: getattr(model, name) for name in expected} == expected
+
+
+def test_a_peer_takes_a_run_of_the_first_release(publish):
+    cfg = read_config(ROOT / "results" / "dqn_cartpole-v1" / "seed_0")
+    assert "normalize_observations" not in cfg.network
+    cfg.collector.total_frames, cfg.eval.episodes = 10, 1
+    assert 8 <= importlib.import_module("peers.score_sb3").train_and_score("dqn", cfg) <= 500
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ def sac(cfg: Any, **shared: Any) -> Any:
 
 def make_env(cfg: Any, count: int, seed: int, training: bool) -> Any:
     env = make_vec_env(cfg.env.name, count, seed)
-    observations = cfg.network.normalize_observations
+    observations = getattr(cfg.network, "normalize_observations", False)  # not in older runs
     rewards = getattr(cfg.reward, "normalize", False)
     if observations or rewards:
         return VecNormalize(env, training, observations, rewards, gamma=cfg.loss.gamma)
@@ -100,7 +100,7 @@ def make_model(algorithm: str, cfg: Any) -> Any:
 def train_and_score(algorithm: str, cfg: Any) -> float:
     model = make_model(algorithm, cfg).learn(cfg.collector.total_frames)
     fresh = make_env(cfg, 1, 1000 + cfg.seed, training=False)
-    if cfg.network.normalize_observations:
+    if isinstance(fresh, VecNormalize) and fresh.norm_obs:
         fresh.obs_rms = model.env.obs_rms
     return float(evaluate_policy(model, fresh, cfg.eval.episodes)[0])  # type: ignore[arg-type]
 
