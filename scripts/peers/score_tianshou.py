@@ -34,7 +34,7 @@ def make_learner(cfg: Any, observations: Any, actions: Any) -> Any:
     if not isinstance(actions, gymnasium.spaces.Box):
         raise SystemExit("This peer takes continuous actions. Train with preset=openai for SB3.")
     sizes, loss, optim = cfg.network.hidden_sizes, cfg.loss, cfg.optim
-    if optim.tensorflow:
+    if getattr(optim, "tensorflow", True):  # older runs lack the key, and had eps inside the root
         raise SystemExit("This peer has only torch's RMSprop. Train with optim.tensorflow=false.")
     layers = partial(Net, state_shape=observations.shape, hidden_sizes=sizes, activation=nn.Tanh)
     actor = ContinuousActorProbabilistic(
