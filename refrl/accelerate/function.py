@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from refrl.accelerate.backends.aot import Code, compile_trace
 from refrl.accelerate.backends.cuda_graph import CudaGraph
 from refrl.accelerate.backends.interpreted import interpret
-from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten
+from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten, same_kind_as
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.trace import Trace, trace
 from refrl.accelerate.capture.watch import Watch
@@ -24,6 +24,8 @@ from refrl.utils.batches import put
 MAX_GRAPHS = 4  # one for each set of shapes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
 SUBNORMAL = 5e-324
+Signature = tuple[Any, ...]  # the arguments' layout, and each tensor's shape, dtype and device
+Borrower = Callable[[Any], Any]
 
 
 @dataclass
@@ -55,47 +57,70 @@ class Accelerator:
     def recheck(self) -> None:
         """Trace every function again at its next call: a net for what `Watch` cannot see."""
         for function in self.functions:
-            function.unchecked.update(function.graphs)
+            function.recheck()
+
+
+class Match(NamedTuple):
+    """The last graph that was looked up, and the arguments that it serves as they are."""
+
+    layout: Layout
+    fits: Callable[..., bool]
+    trace: Trace
+    code: Code
 
 
 class Accelerated:
     def __init__(self, function: Callable[..., Any], name: str, accelerator: Accelerator) -> None:
         self.__wrapped__, self.name, self._accelerator = function, name, accelerator
-        self.graphs: dict[Layout, tuple[Trace, Code]] = {}
-        self.unchecked: set[Layout] = set()
+        self.graphs: dict[Signature, tuple[Trace, Code]] = {}
+        self._unchecked: set[Signature] = set()
         self._changes = 0
+        self._match: Match | None = None
+        self._loan: tuple[Any, Any, Any] = (None, None, None)  # outputs, borrower, its answer
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.bind(args, kwargs)()
 
-    def bind(self, args: Any, kwargs: Any, lends: bool = False) -> Callable[[], Any]:
+    def recheck(self) -> None:
+        self._unchecked, self._match = set(self.graphs), None
+
+    def bind(self, args: Any, kwargs: Any, lend_to: Borrower | None = None) -> Callable[[], Any]:
         """Check the guards once for a loop that refills these contiguous arguments in place.
 
-        With `lends`, the next call may overwrite a result.
+        With `lend_to`, a call answers `lend_to(result)`, which must only make views of the result:
+        the next call may overwrite that, and give the same answer again.
         """
         wanted = self._accelerator.compile and self.name not in self._accelerator.eager
         if not wanted or torch.compiler.is_compiling():
-            return lambda: self._run_eagerly(args, kwargs)
+            return _followed_by(lend_to, partial(self._run_eagerly, args, kwargs))
         try:
             given: list[Tensor] = []
-            layout = flatten((args, kwargs), given)
-            leaves = [leaf.contiguous() for leaf in given]
-            traced, code = self._graph_for(layout, leaves)
+            layout, last, leaves = flatten((args, kwargs), given), self._match, given
+            copied: list[int] = []
+            if last and last.layout == layout and last.fits(*given) and last.trace.watch.is_current():
+                traced, code = last.trace, last.code
+            else:
+                leaves = [leaf.contiguous() for leaf in given]
+                traced, code = self._graph_for(layout, leaves)
+                copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
         except RunError:
             raise
         except Exception as error:
-            return self._fall_back(error, args, kwargs)
-        inputs = leaves + traced.state
-        copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
+            return _followed_by(lend_to, self._fall_back(error, args, kwargs))
+        call = partial(code, leaves + traced.state, lend_to is not None)
 
         def run_compiled() -> Any:
-            outputs = iter(_without_subnormals(code, inputs, lends))
+            outputs = _without_subnormals(call)
+            lent, borrower, answer = self._loan
+            if outputs is lent and lend_to is borrower and not (copied or traced.stored):
+                return answer
             for i in copied:
                 given[i].copy_(leaves[i])
-            result = traced.result(outputs)
+            result = traced.result(rest := iter(outputs))
             for position, key in traced.stored:
-                batch = args[position] if isinstance(position, int) else kwargs[position]
-                put(batch, key, next(outputs))
+                put(args[position] if type(position) is int else kwargs[position], key, next(rest))
+            if lend_to:
+                self._loan = outputs, lend_to, (result := lend_to(result))
             return result
 
         return run_compiled
@@ -122,22 +147,24 @@ class Accelerated:
         return run
 
     def _graph_for(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
-        known = self.graphs.get(layout)
-        suspect = self.unchecked and layout in self.unchecked
-        if known and not suspect and known[0].watch.is_current():
-            return known
-        started = time.perf_counter()
-        with self._accelerator.interruptible():
-            self.graphs[layout] = self._capture(layout, leaves)
-        self._accelerator.seconds += time.perf_counter() - started
-        self.unchecked.discard(layout)
-        return self.graphs[layout]
+        signature = layout, *[(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
+        known = self.graphs.get(signature)
+        if not known or signature in self._unchecked or not known[0].watch.is_current():
+            started, self._match = time.perf_counter(), None
+            with self._accelerator.interruptible():
+                known = self.graphs[signature] = self._capture(known, layout, leaves)
+            self._accelerator.seconds += time.perf_counter() - started
+            self._unchecked.discard(signature)
+        self._match = Match(layout, same_kind_as(leaves), *known)
+        return known
 
-    def _capture(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
+    def _capture(
+        self, known: tuple[Trace, Code] | None, layout: Layout, leaves: list[Tensor]
+    ) -> tuple[Trace, Code]:
         # By the arguments, because a run on the GPU may act on a CPU copy of its policy.
         on_gpu = any(leaf.is_cuda for leaf in leaves) if leaves else self._accelerator.on_gpu
-        if layout in self.graphs:
-            old, code = self.graphs[layout]
+        if known:
+            old, code = known
             return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
@@ -161,27 +188,31 @@ class Accelerated:
         return new
 
 
-def _without_subnormals(function: Callable[..., Any], *args: Any) -> Any:
+def _without_subnormals(call: Callable[[], Any]) -> Any:
     """Treat numbers below 1e-38 as zero, here and not in the simulator.
 
     A dead unit's Adam moments decay to such numbers and stay, and Intel's CPUs are slow on them.
     """
     if SUBNORMAL == 0:  # they are zero already
-        return function(*args)
+        return call()
     torch.set_flush_denormal(True)
     try:
-        return function(*args)
+        return call()
     finally:
         torch.set_flush_denormal(False)
 
 
+def _followed_by(borrower: Borrower | None, call: Callable[[], Any]) -> Callable[[], Any]:
+    return (lambda: borrower(call())) if borrower else call
+
+
 def bound(
-    function: Callable[..., Any], args: Any, kwargs: Any, lends: bool = False
+    function: Callable[..., Any], args: Any, kwargs: Any, lend_to: Borrower | None = None
 ) -> Callable[[], Any]:
     """`Accelerated.bind`, for any function."""
     if isinstance(function, Accelerated):
-        return function.bind(args, kwargs, lends)
-    return partial(function, *args, **kwargs)
+        return function.bind(args, kwargs, lend_to)
+    return _followed_by(lend_to, partial(function, *args, **kwargs))
 
 
 def tensors_of(function: Callable[..., Any]) -> list[Tensor]:

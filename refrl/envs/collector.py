@@ -23,12 +23,13 @@ from refrl.envs.episodes import EPISODE_TOTALS, INFO
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Simulators
 from refrl.envs.observations import Observations
-from refrl.envs.policy_call import Inputs, Policy
+from refrl.envs.policy_call import Arrays, Inputs, Policy
 from refrl.envs.records import MASK, Records, field_of, next_of, unpack
 from refrl.envs.small_codes import SmallCodes
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
+FEW = 32  # numbers, which Python adds up before NumPy has begun
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -36,7 +37,9 @@ def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _finiteness_test(size: int) -> Callable[[np.ndarray], bool]:
-    """One dot product, at a quarter of the cost of `np.isfinite(x).all()`."""
+    """One sum, at a fraction of the cost of `np.isfinite(x).all()`."""
+    if size <= FEW:
+        return lambda values: math.isfinite(sum(values.ravel().tolist()))
     small = np.full(size, 1e-6, np.float32)  # so that finite values cannot overflow
     return lambda values: math.isfinite(small.dot(values.ravel()))
 
@@ -72,7 +75,6 @@ class Collector:
         on_copy = acts_on_cpu_copy(cfg, policy, bool(observations.images))
         self._copy = CpuCopy(policy) if on_copy else None
         self._sent: Fields | None = None
-        self._lent: dict[Any, Any] = {}  # compiled code answers in the same tensors every time
         self._small_codes = SmallCodes(env, self._total)
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
         self._observation_ok = _frame_test(observations)
@@ -91,7 +93,7 @@ class Collector:
                 steps = nest(fields, steps.shape)
             yield steps
 
-    def _bind_policy(self) -> Callable[[], Fields]:
+    def _bind_policy(self) -> Callable[[], Arrays]:
         if self._copy:
             return self._inputs.bind(torch.device("cpu"))
         return self._inputs.bind(self._device, self._sent)
@@ -111,15 +113,11 @@ class Collector:
         totals = np.zeros((*shape, INFO + len(self._info_keys)), self._totals_dtype)
         info = np.empty((len(self._info_keys), *shape, 1), np.float32)
         chosen: dict[Any, np.ndarray] = {}
-        act, lent, any_starting = self._bind_policy(), self._lent, True
+        act, any_starting = self._bind_policy(), True
 
         for t in range(length):
             observation[:, t] = current
-            for key, tensor in act().items():
-                last, address = lent.get(key), tensor.data_ptr()
-                if last is None or last[0] is not tensor or last[1] != address:
-                    last = lent[key] = tensor, address, tensor.numpy(force=tensor.requires_grad)
-                value = last[2]
+            for key, value in act().items():
                 if t == 0:
                     chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
                 chosen[key][:, t] = value

@@ -11,12 +11,13 @@ from refrl.base.transfer import fetch
 # sums of env.info_keys.
 EPISODE_TOTALS = "episode_totals"
 SCORE, LENGTH, SUCCESS, HAS_SUCCESS, INFO = range(5)
+NO_EPISODES = np.empty((0, INFO))
 
 
 def episodes_in(steps: TensorDict) -> np.ndarray:
     """A row of totals for each episode that ends in a collected batch."""
     if (found := steps.get(EPISODE_TOTALS, None)) is None:
         warnings.warn(f"A batch without {EPISODE_TOTALS} logs no train/return.", stacklevel=4)
-        return np.empty((0, INFO))
-    totals = fetch({0: found})[0].numpy().reshape(-1, found.shape[-1])
-    return totals[totals[:, LENGTH] > 0]
+        return NO_EPISODES
+    totals = fetch({0: found})[0].numpy()
+    return totals[totals[..., LENGTH] > 0] if np.count_nonzero(totals) else NO_EPISODES

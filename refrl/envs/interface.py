@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +20,8 @@ class Episode(NamedTuple):
     info: Mapping[str, float] = {}  # the sums of env.info_keys
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)  # half the cost of a named tuple
+class Step:
     observation: np.ndarray  # the true successor, also when the episode ends here
     reward: float
     terminated: bool

@@ -17,6 +17,7 @@ from refrl.envs.records import MASK, Records, split
 from refrl.utils.batches import as_batch, leaves_of
 
 Policy = Callable[..., Any]
+Arrays = dict[Any, np.ndarray]
 
 
 def extra_inputs(policy: Policy, **offered: Any) -> dict[str, Any]:
@@ -54,6 +55,17 @@ def as_fields(result: Any) -> Fields:
     if not (isinstance(result, dict | TensorDictBase) and "action" in result):
         raise RunError(f"A policy must return an action, or a dict with `action`: {result!r:.200}")
     return leaves_of(result)
+
+
+def _as_arrays(result: Any) -> Arrays:
+    fields = fetch(as_fields(result))
+    return {key: value.numpy(force=value.requires_grad) for key, value in fields.items()}
+
+
+def _deployed_arrays(result: Any) -> Arrays:
+    if isinstance(result, tuple):
+        result = dict(zip(("action", "memory"), result, strict=True))
+    return _as_arrays(result)
 
 
 def arguments_of(fields: Fields, count: int, deployed: bool) -> Any:
@@ -108,41 +120,37 @@ class Inputs:
         observation = arguments_of(fields, len(self.frames), self._deployed)
         return observation, {name: fields[name] for name in self._extras}
 
-    def bind(self, device: torch.device, sent: Fields | None = None) -> Callable[[], Fields]:
-        """A call that answers on the CPU. `sent` is its first `fields`, already on the device.
+    def bind(self, device: torch.device, sent: Fields | None = None) -> Callable[[], Arrays]:
+        """A call that answers in NumPy. `sent` is its first `fields`, already on the device.
 
-        Unless the policy is deployed, the next call may overwrite the answer.
+        The next call may overwrite the answer.
         """
         policy = taking_extras(self._policy)
+        read = _deployed_arrays if self._deployed else _as_arrays
 
-        def on_device() -> Any:
+        def on_device() -> Arrays:
             nonlocal sent
             observation, extras = self.arguments(sent or send([self._fields], device)[0])
             sent = None
-            return policy(observation, **extras)
+            return read(policy(observation, **extras))
 
-        call, on_cpu = on_device, device.type == "cpu"
-        if on_cpu:
+        call: Callable[[], Arrays] = on_device
+        if device.type == "cpu":
             observation, extras = self.arguments(self.fields())
-            call = bound(policy, (observation,), extras, lends=not self._deployed)
-            if not self._copies and self.memory is None:
-                return lambda: as_fields(call())
+            call = bound(policy, (observation,), extras, lend_to=read)
+        if not self._copies and self.memory is None:
+            return call
 
-        def act() -> Fields:
+        def act() -> Arrays:
             self.fields()
-            result = call()
-            if self._deployed and isinstance(result, tuple):
-                result = dict(zip(("action", "memory"), result, strict=True))
-            fields = as_fields(result) if on_cpu else fetch(as_fields(result))
-            return fields if self.memory is None else self._remember(self.memory, fields)
+            return call() if self.memory is None else self._remember(self.memory, call())
 
         return act
 
     @staticmethod
-    def _remember(memory: np.ndarray, fields: Fields) -> Fields:
+    def _remember(memory: np.ndarray, answer: Arrays) -> Arrays:
         """`memory` is what the step read, and ("next", "memory") what it left, before any reset."""
-        if (following := fields.get("memory")) is None or following.shape != memory.shape:
+        if (following := answer.get("memory")) is None or following.shape != memory.shape:
             raise RunError(f"The policy must return its next `memory`, of shape {memory.shape}.")
-        read = torch.from_numpy(memory.copy())
-        memory[...] = following.numpy(force=True)
-        return fields | {"memory": read, ("next", "memory"): following}
+        read, memory[...] = memory.copy(), following
+        return answer | {"memory": read, ("next", "memory"): following}

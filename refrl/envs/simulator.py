@@ -39,7 +39,7 @@ class Simulator:
 
     def step(self, action: Any) -> Step:
         if self._length < self._replayable:
-            self._actions += action.tobytes()
+            self._actions.extend(action.data)
         raw, reward, terminated, truncated, info = self._env.step(action)
         observation = self._observations.push(self._observation, self._observations.encode(raw))
         if self._mask:

@@ -60,7 +60,7 @@ class Player:
             if not is_finite(stacked):
                 raise Diverged(f"the observation is not finite at step {length} of an evaluation")
             inputs.frames[0], inputs.is_init[0] = stacked, length == 1
-            action = act()["action"].numpy(force=True)[0]
+            action = act()["action"].copy()[0]
             action = disturb(action) if disturb else action
             if mask:
                 mask.enforce(stacked[MASK][None], actions.encode(action[None]))

@@ -24,7 +24,7 @@ from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
-from refrl.replay.storage import Order, Steps
+from refrl.replay.storage import Order, Steps, ones
 from refrl.utils.batches import nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
@@ -88,6 +88,7 @@ class Replay(ReplayBuffer):
         if settings.prioritized:
             sampler = Prioritized(generator, capacity, settings.alpha, settings.beta)
         super().__init__(storage=self._steps, sampler=sampler, batch_size=cfg.optim.batch_size)
+        self._transforms = self._transform.transforms  # a module is slow to hand out a child
         # Priorities change with every update, and images are large.
         singly = self._device.type == "cpu" or settings.prioritized or images
         self._at_once = 1 if singly else MOST_AT_ONCE
@@ -104,10 +105,10 @@ class Replay(ReplayBuffer):
 
     def extend(self, steps: TensorDict) -> Tensor:
         """Store a batch [env, time] from the collector, or added rows, which are not frames."""
-        if isinstance(steps, list | tuple):
+        if isinstance(steps, (list, tuple)):
             raise TypeError("extend() takes a TensorDict. Join single rows with torch.stack.")
         order = self._count(steps)
-        steps = self._transform.inv(steps.copy()) if len(self._transform) else steps
+        steps = self._transform.inv(steps.copy()) if self._transforms else steps
         parts = [] if steps is None or not steps.numel() else [steps]  # a transform may hold them
         if parts and order != Order.COLLECTED:
             parts = [self._steps.checked(steps.reshape(1, -1) if order == Order.NONE else steps)]
@@ -133,12 +134,12 @@ class Replay(ReplayBuffer):
 
     def _count(self, steps: TensorDict) -> Order:
         """Rows are frames only as far as collectors have made frames that replay has not had."""
-        if steps.ndim != 2:
+        if len(shape := steps.batch_size) != 2:
             return Order.NONE
         rows, collectors = steps.numel() * world.size, self._env.collectors
-        new = sum(each.frames for each in collectors) - self._frames if collectors else rows
+        new = sum([each.frames for each in collectors]) - self._frames if collectors else rows
         self._frames += max(0, min(rows, new))
-        if collectors and (rows > new or len(steps) != self._env.num_envs):
+        if collectors and (rows > new or shape[0] != self._env.num_envs):
             return Order.OWN
         return Order.COLLECTED if self._is_first else Order.LIKELY
 
@@ -190,7 +191,7 @@ class Replay(ReplayBuffer):
             for where in places
         ]
         batches = [nest(fields, [size]) for fields in send(rows, self._device)]
-        return list(map(self._transform, batches)) if len(self._transform) else batches
+        return list(map(self._transform, batches)) if self._transforms else batches
 
     def _draw(self, size: int) -> Fields:
         if isinstance(self._sampler, Prioritized):
@@ -198,7 +199,8 @@ class Replay(ReplayBuffer):
             self._sampler.beta = self._first_beta + (1 - self._first_beta) * min(progress, 1)
         self._samples += 1
         index, info = self._sampler.sample(self._steps, size)
-        weight = info.get("priority_weight", torch.from_numpy(np.ones(size, np.float32)))
+        if (weight := info.get("priority_weight")) is None:
+            weight = torch.from_numpy(ones(size, np.float32))
         return self._steps.locate(index.numpy()) | {"weight": weight}
 
     def batches_due(self) -> Iterator[TensorDict]:

@@ -1,5 +1,6 @@
 """A ring of steps in time order, linked so that n-step returns are index arithmetic."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -46,8 +47,11 @@ def _by_time(values: Any) -> Any:
     return values[0] if len(values) == 1 else values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
 
 
-def _take(array: Any, rows: Any) -> Tensor:
-    return torch.from_numpy(array.take(rows, 0))
+def ones(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+    """`np.ones`, at a third of its cost."""
+    array: np.ndarray = np.empty(shape, dtype)
+    array.fill(1)
+    return array
 
 
 class Steps(TensorStorage):
@@ -63,12 +67,17 @@ class Steps(TensorStorage):
         self._leaves: dict[Any, Tensor] = {}
         self._views: dict[Any, Any] = {}
         self._on_cpu = memory.device.type == "cpu"
+        # On the CPU, NumPy indexes the same memory at a third of torch's cost.
+        self._view: Callable[[Tensor], Any] = Tensor.numpy if self._on_cpu else lambda x: x
         self._linked = n_step > 1 or bool(frames)
         self._following = np.full(capacity if self._linked else 0, -1)  # the next step's slot
         self._open = np.empty(0, int)  # each stream's newest step, if its episode goes on
         self._tails: np.ndarray | None = None  # the observations that those led to, if needed
         self._spans: np.ndarray | None = None  # once a row has come that spans several steps
         self._given = 0  # rows that come from a dataset, which checkpoints leave out
+
+    def __len__(self) -> int:
+        return self._len  # TorchRL's turns Dynamo off and on again around this line
 
     def adopt(self, transitions: TensorDict, films: dict[Any, Film]) -> None:
         """Start with a dataset; without a copy, if nothing will be added to it."""
@@ -100,10 +109,11 @@ class Steps(TensorStorage):
 
     def append(self, steps: TensorDict, order: Order = Order.COLLECTED) -> Tensor:
         """Store a batch [stream, time] that fits the ring, and return its slots."""
-        streams, given = len(steps), stored_fields(steps)
+        (streams, length), given = steps.batch_size, stored_fields(steps)
         placed = fetch(given) if self._on_cpu else send([given], self.device)[0]
-        fields = {key: _by_time(self._view(leaf)) for key, leaf in placed.items()}
-        numbers = np.arange(self.written, self.written + steps.numel())
+        fields = dict(zip(placed, map(_by_time, map(self._view, placed.values())), strict=True))
+        numbers = np.arange(self.written, self.written + streams * length)
+        slots = numbers % self.max_size
         spans = torch.as_tensor(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
         if self._linked:
             keys = [key for key in self._frames if self._on_cpu or is_at_hand(given[key])]
@@ -121,11 +131,11 @@ class Steps(TensorStorage):
             for key, frames in self._frames.items():
                 before, after = (torch.as_tensor(fields.pop(end)) for end in (key, next_of(key)))
                 frames.add(numbers, previous, before, after, seen.get(key))
-        self._note_spans(numbers % self.max_size, spans)
+        self._note_spans(slots, spans)
         self._write(fields, self.written % self.max_size)
         self.written += len(numbers)
         self._len = min(self.written, self.max_size)
-        return torch.from_numpy(numbers % self.max_size)
+        return torch.from_numpy(slots)
 
     def _note_spans(self, slots: np.ndarray, spans: np.ndarray | int) -> None:
         if self._spans is None and isinstance(spans, np.ndarray) and (spans > 1).any():
@@ -213,10 +223,6 @@ class Steps(TensorStorage):
         self._following[previous[kept] % self.max_size] = numbers[kept] % self.max_size
         return previous
 
-    def _view(self, tensor: Tensor) -> Any:
-        """On the CPU, NumPy indexes the same memory at a third of torch's cost."""
-        return tensor.numpy() if self._on_cpu else tensor
-
     def _use(self, leaves: dict[Any, Tensor]) -> None:
         self._leaves, self.initialized = leaves, True
         self._summed = [key for key in leaves if key == REWARD or key[:2] == ("next", "info")]
@@ -242,26 +248,27 @@ class Steps(TensorStorage):
 
     def locate(self, first: np.ndarray) -> Fields:
         """The part of reading that follows the links, which are on the host."""
-        where = {"first": first, "counts": np.ones((len(first), 1), np.int64)}
+        where = {"first": first, "counts": ones((len(first), 1), np.int64)}
         if self._n_step > 1:
             chain, taken = self._chain(first)
             where |= {"last": chain[:, -1], "counts": taken.sum(1, keepdims=True)}
             where |= {"chain": chain, "weights": taken * self._discounts}
         if self._spans is not None:
             where["counts"] += self._spans[first, None] - 1
-        for frames in list(self._frames.values())[:1]:  # all images have the same history
+        if self._frames:
+            frames = next(iter(self._frames.values()))  # all images have the same history
             for end in where.keys() & {"first", "last"}:
                 where[f"{end} frames"] = frames.owners(self._numbers(where[end]))
         return dict(zip(where, map(torch.from_numpy, where.values()), strict=True))
 
     def read(self, where: Fields) -> Fields:
         """The transitions that `locate` found. `where` is on the storage's device."""
-        first, last = self._view(where["first"]), self._view(where.get("last", where["first"]))
-        take = _take if self._on_cpu else Tensor.__getitem__
-        fields = {
-            key: take(view, last if key[0] == "next" else first)
-            for key, view in self._views.items()
-        }
+        first = self._view(where["first"])
+        last = self._view(where["last"]) if "last" in where else first
+        fields = {}
+        for key, view in self._views.items():
+            rows = last if key[0] == "next" else first
+            fields[key] = torch.from_numpy(view.take(rows, 0)) if self._on_cpu else view[rows]
         fields[SPAN] = where["counts"]
         for key in self._summed if self._n_step > 1 else ():
             values = self._leaves[key][where["chain"], 0]

@@ -74,7 +74,7 @@ class TrainedPolicy:
             observations.begin(frame) if earlier is None else observations.push(earlier, frame)
         )
         self._inputs.frames[0], self._inputs.is_init[0] = self._stacked, earlier is None
-        return self._act()["action"].numpy(force=True).copy()[0]
+        return self._act()["action"].copy()[0]
 
 
 def _given_mask(name: str, observation: Any, action_mask: Any) -> Any:

@@ -59,13 +59,12 @@ class Normalizer(nn.Module):
             state.setdefault(prefix + name, buffer)
         super()._load_from_state_dict(state, prefix, *rest)
 
-    @torch.no_grad()
     def update(self, batch: Any) -> None:
         """Merge in a batch of any shape (Chan et al., 1979), in pieces if it is a whole dataset."""
         for name, part in self._named_parts():
             part.update(batch[name])
         for piece in batch.reshape(-1, *self.mean.shape).split(1 << 16) if self.enabled else ():
-            piece = piece.to(self.mean)
+            piece = piece.detach().to(self.mean)
             mean, share = piece.mean(0), len(piece) / (self.count + len(piece))
             var, shift = (piece - mean).square().mean(0), mean - self.mean
             self.var += share * (var - self.var + (1 - share) * shift.square())

@@ -57,7 +57,7 @@ def test_results_are_eagers_and_outlast_later_calls_and_moved_weights():
 
 def test_a_lent_result_is_the_current_one():
     module, accelerator, (x, index) = Everything(), Accelerator(True), arguments()
-    call = accelerator(module).bind((x, index), {}, lends=True)
+    call = accelerator(module).bind((x, index), {}, lend_to=list)
     for _ in range(3):
         x.normal_()
         torch.testing.assert_close(call()[-3], (x @ module.weight.t()).tanh()[index] * 2)

@@ -6,6 +6,7 @@ one call into C++. Only what Inductor leaves to torch, such as a random draw, go
 
 import ctypes
 import re
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -109,6 +110,9 @@ class Program:
         self._tensors: list[Any] = [None] * plan.buffers
         self._addresses = array("q", [0] * plan.buffers)
         self._given = slice(1, 1 + plan.inputs - len(fixed))
+        words = struct.Struct(f"{plan.inputs - len(fixed)}q")
+        self._pack = partial(words.pack_into, self._addresses, self._addresses.itemsize)
+        self._borrowers: list[Tensor] | None = None
         own = allocate(plan) | plan.constants | dict(enumerate(fixed, self._given.stop))
         for buffer, tensor in own.items():
             self._tensors[buffer], self._addresses[buffer] = tensor, tensor.data_ptr()
@@ -122,9 +126,12 @@ class Program:
         self._outputs = self._reader(plan.outputs)
 
     def __call__(self, inputs: list[Tensor], lends: bool = False) -> list[Tensor]:
-        """The addresses are read each time, because `weight.data = ...` changes one."""
-        self._tensors[self._given] = inputs
-        self._addresses[self._given] = array("q", map(Tensor.data_ptr, inputs))
+        """`weight.data = ...` changes an address. A borrower's list is read only once."""
+        if inputs is not self._borrowers:
+            self._tensors[self._given] = inputs
+            self._pack(*map(Tensor.data_ptr, inputs))
+            self._borrowers = inputs if lends else None
+            self._kept = list(map(Tensor.untyped_storage, inputs)) if lends else []
         for step in self._steps:
             step()
         return self._outputs() if lends else list(map(Tensor.clone, self._outputs()))

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 
 from refrl.utils.batches import as_batch
 
 Layout = tuple[Any, ...]
+LEAF = (Tensor,)
 
 
 class NotCapturable(Exception):
@@ -17,19 +19,33 @@ class NotCapturable(Exception):
 
 def flatten(value: Any, leaves: list[Tensor]) -> Layout:
     """Append the tensors in `value` to `leaves`, and describe the rest."""
-    if isinstance(value, Tensor):
-        leaves.append(value)
-        return (Tensor, value.shape, value.dtype, value.device)
     kind = type(value)
     if kind is tuple or kind is list:
-        return (kind, *[flatten(item, leaves) for item in value])
-    if kind is dict:
-        return (dict, tuple(value), *[flatten(item, leaves) for item in value.values()])
-    if isinstance(value, TensorDictBase):
+        layout: list[Any] = [kind]
+    elif kind is dict:
+        layout, value = [dict, tuple(value)], value.values()
+    elif kind is TensorDict or isinstance(value, TensorDictBase):
         return (TensorDictBase, value.batch_size, flatten(dict(value.items()), leaves))
-    if value is None or kind is bool or kind is str:
+    elif isinstance(value, Tensor):
+        leaves.append(value)
+        return LEAF
+    elif value is None or kind is bool or kind is str:
         return (None, value)
-    raise NotCapturable(f"it takes or returns a Python {kind.__name__} where a tensor is needed")
+    else:
+        name = kind.__name__
+        raise NotCapturable(f"it takes or returns a Python {name} where a tensor is needed")
+    for item in value:
+        if type(item) is Tensor:  # as most are, and a call for each would double the time
+            leaves.append(item)
+            layout.append(LEAF)
+        else:
+            layout.append(flatten(item, leaves))
+    return tuple(layout)
+
+
+def same_kind_as(tensors: list[Tensor]) -> Callable[..., bool]:
+    """A test, in C, of so many tensors' shapes, strides, dtypes, devices and `requires_grad`."""
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def builder(layout: Layout) -> Callable[[Iterator[Tensor]], Any]:

@@ -1,19 +1,22 @@
 """A snapshot of the Python state that a function can reach, to notice and to undo changes."""
 
 import functools
+import gc
 import random
 import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
-from operator import getitem, is_
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from omegaconf import Container, Node
-from torch._C._dynamo.guards import TensorGuards
+from torch._C._dynamo.guards import dict_version
+
+from refrl.accelerate.capture.layout import same_kind_as
 
 TORCH_FAMILY = {"torch", "torchrl", "tensordict"}
 LIBRARIES = {*TORCH_FAMILY, "numpy", "omegaconf", "hydra", "gymnasium", *sys.stdlib_module_names}
@@ -58,6 +61,11 @@ def _items(container: Any) -> list[tuple[Any, Any]]:
     return list(container.items() if hasattr(container, "items") else enumerate(container))
 
 
+def _dict_behind(mapping: Any) -> dict[Any, Any]:
+    """`vars` shows a class's attributes only through a proxy."""
+    return mapping if isinstance(mapping, dict) else gc.get_referents(mapping)[0]
+
+
 def _numpy_global_state() -> tuple[Any, ...]:
     name, keys, *rest = np.random.get_state()
     return (name, tuple(keys), *rest)
@@ -87,41 +95,41 @@ class Watch:
         # The check before every call runs in C, over flat lists.
         containers = [container for _, container, _ in self._containers]
         self._empty = [each for each in containers if not each]
-        self._sized = [each for each in containers if each]
-        self._sizes = list(map(len, self._sized))
-        self._sequences = [each for each in self._sized if not hasattr(each, "items")]
-        entries = [(mapping, key) for _, mapping, key, _ in self._entries] + [
-            (container, key)
-            for _, container, items in self._containers
-            if hasattr(container, "items")
-            for key, _ in items
-            if key not in MODULE_INTERNALS
-        ]
-        self._mappings = [mapping for mapping, _ in entries]
-        self._keys = [key for _, key in entries]
-        self._contents = list(self._read_contents())
+        self._sequences = [each for each in containers if each and not hasattr(each, "items")]
+        self._sizes, self._items = list(map(len, self._sequences)), list(chain(*self._sequences))
+        mappings = [each for each in containers if each and hasattr(each, "items")]
+        mappings += [mapping for _, mapping, _, _ in self._entries]
+        self._dicts = list({id(each): each for each in map(_dict_behind, mappings)}.values())
+        self._versions = list(map(dict_version, self._dicts))
         # `weight.data = ...` may bring other strides, and a graph reads memory by the old ones.
-        guards = TensorGuards(*self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        self._has_same_layouts = functools.partial(guards.check, *self.tensors)
+        self._has_same_layouts = functools.partial(same_kind_as(self.tensors), *self.tensors)
 
     def has_moments_of(self, other: "Watch") -> bool:
         """Whether both saw the same optimisers, with the very same tensors for their state."""
         return list(map(id, self._moments)) == list(map(id, other._moments))
 
-    def _read_contents(self) -> Iterator[Any]:
-        return chain(*self._sequences, map(getitem, self._mappings, self._keys))
-
     def is_current(self) -> bool:
-        try:
-            return (
-                not any(self._empty)
-                and list(map(len, self._sized)) == self._sizes
-                and all(map(is_, self._read_contents(), self._contents))
-                and self._has_same_layouts()
-                and all(value.read() == value.was for value in self._values)
-            )
-        except KeyError:
-            return False
+        # Any write to a dict gives it a new version, so only then are the entries compared.
+        if (versions := list(map(dict_version, self._dicts))) != self._versions:
+            if not self._has_same_entries():
+                return False
+            self._versions = versions
+        return (
+            not any(self._empty)
+            and list(map(len, self._sequences)) == self._sizes
+            and all(map(is_, chain(*self._sequences), self._items))
+            and self._has_same_layouts()
+            and (not self._values or all(value.read() == value.was for value in self._values))
+        )
+
+    def _has_same_entries(self) -> bool:
+        for _, container, items in self._containers:
+            if hasattr(container, "items") and not (
+                len(container) == len(items)
+                and all(container.get(key, ABSENT) is was for key, was in items)
+            ):
+                return False
+        return all(mapping.get(key, ABSENT) is was for _, mapping, key, was in self._entries)
 
     def add_condition(self, tensor: torch.Tensor) -> None:
         self._note(Place("a tensor in an `if`", False), tensor.__bool__, lambda _: None, True)
