@@ -109,7 +109,7 @@ void sparse(Matrix a, const uint64_t* non_zeros, long first, long rows, const fl
 
 template <int... V>
 constexpr auto sparse_by_width(std::integer_sequence<int, V...>) {
-  return std::array{&sparse<V + 1, SPARSE_ROWS>...};
+  return std::array{&sparse<V + 1, (V < 4 ? 2 : SPARSE_ROWS)>...};
 }
 constexpr auto SPARSE = sparse_by_width(std::make_integer_sequence<int, VECTORS>());
 
