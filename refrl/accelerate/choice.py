@@ -47,4 +47,5 @@ def choose_products(cfg: DictConfig, earlier: dict[str, bool]) -> Products:
         onednn=onednn and torch.backends.mkldnn.is_available(),
         bf16=cfg.precision == "bf16",
         own=earlier.get("own", True) and can_run_own_product(),
+        convolves=earlier.get("convolves", cpu_is_amd() and not earlier),  # untimed on Intel
     )

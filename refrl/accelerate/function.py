@@ -97,7 +97,12 @@ class Accelerated:
             given: list[Tensor] = []
             layout, last, leaves = flatten((args, kwargs), given), self._match, given
             copied: list[int] = []
-            if last and last.layout == layout and last.fits(*given) and last.trace.watch.is_current():
+            if (
+                last
+                and last.layout == layout
+                and last.fits(*given)
+                and last.trace.watch.is_current()
+            ):
                 traced, code = last.trace, last.code
             else:
                 leaves = [leaf.contiguous() for leaf in given]

@@ -235,7 +235,7 @@ class Session:
         self._done_at["checkpoint"], self._signals.save = self.step, False
         accelerator, products = self.accelerator, self.accelerator.products
         choices = {"compile": accelerator.compile, "onednn": products.onednn, "own": products.own}
-        choices["builds"] = accelerator.builds
+        choices |= {"builds": accelerator.builds, "convolves": products.convolves}
         state = {
             "id": self.folder.summary["id"],
             "counters": (self.step, self.frames, self.updates, self._done_at),

@@ -30,11 +30,15 @@ def loaded(build):
 
 def multiply(a, b, build=PLAIN, parts=1):
     """Call the C function as compiled code does."""
-    result = a.new_full((*a.shape[:2], b.shape[2]), torch.nan)
-    words = [x if isinstance(x, int) else x.data_ptr() for x in product.arguments_for(a, b, result)]
+    return run(product.product_call(a, b), build, parts)
+
+
+def run(call, build, parts):
+    call.result.fill_(torch.nan)
+    words = [x if isinstance(x, int) else x.data_ptr() for x in call.arguments]
     for part in range(parts):
-        loaded(build).product((ctypes.c_int64 * len(words))(*words), part, parts)
-    return result
+        loaded(build)[call.kernel]((ctypes.c_int64 * len(words))(*words), part, parts)
+    return call.result
 
 
 def operand(layout, rows, columns, density):
@@ -58,6 +62,7 @@ LAYOUTS = st.sampled_from(["rows", "transposed", "spaced", "repeated"])
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(SIZES, SIZES, SIZES, LAYOUTS, LAYOUTS, st.sampled_from([0, 0.1, 0.5, 0.7, 1]))
 @example(256, 256, 256, "rows", "transposed", 0.5)
+@example(70, 1100, 8, "rows", "transposed", 1)
 @example(257, 400, 300, "transposed", "rows", 0.5)
 def test_it_equals_torchs_for_any_shape_layout_and_density(
     build, rows, depth, columns, left, right, density
@@ -101,7 +106,7 @@ def test_compiled_code_calls_it_on_any_number_of_threads(threads, request):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     inputs = torch.randn(3, 100, 100)[0], torch.randn(100, 100) / 10, torch.randn(3, 91, 70)
-    assert product.threads_for(inputs[2], inputs[2].mT) == threads
+    assert product.product_call(inputs[2], inputs[2].mT).threads == threads
     accelerator = Accelerator(True, Products(own=True))
     ours = accelerator(products)(*inputs)
     assert accelerator.compiled
@@ -128,13 +133,13 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
 @pytest.mark.parametrize(
     "is_amd, capability, threads, earlier, expected",
     [
-        (True, "AVX2", 1, {}, {"own"}),
+        (True, "AVX2", 1, {}, {"own", "convolves"}),
         (False, "AVX2", 1, {}, {"own"}),
-        (True, "AVX512", 1, {}, {"own", "onednn"}),
+        (True, "AVX512", 1, {}, {"own", "onednn", "convolves"}),
         (False, "AVX512", 1, {}, {"own"}),
         (True, "AVX512", 2, {"own": False}, {"onednn"}),
         (False, "DEFAULT", 1, {"own": True}, set()),
-        (True, "AVX2", 2, {}, {"own"}),
+        (False, "AVX2", 2, {"own": True, "convolves": True}, {"own", "convolves"}),
         (True, "AVX512", 1, {"own": True, "onednn": False}, {"own"}),
         (True, "AVX2", 1, {"own": False, "onednn": False}, set()),
     ],
@@ -147,4 +152,4 @@ def test_the_route_follows_from_the_processor_and_a_resume_keeps_it(
     monkeypatch.setattr("refrl.accelerate.choice.cpu_is_amd", lambda: is_amd)
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: capability)
     chosen = choose_products(cfg, earlier)
-    assert {route for route in ("own", "onednn") if getattr(chosen, route)} == expected
+    assert {name for name in ("own", "onednn", "convolves") if getattr(chosen, name)} == expected

@@ -18,6 +18,7 @@ from refrl.accelerate.backends.record import extent, record
 from refrl.accelerate.backends.rules import DECOMPOSITIONS
 from refrl.accelerate.capture.layout import NotCapturable
 from refrl.accelerate.capture.trace import Trace
+from refrl.accelerate.matmul.convolution import CONVOLUTIONS
 from refrl.accelerate.matmul.product import own_product
 from refrl.accelerate.matmul.routes import PRODUCTS, Products, reroute
 from refrl.base.errors import say
@@ -44,7 +45,7 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
     if any(tensor.is_cuda for tensor in examples):
         raise NotCapturable("its arguments are on the CPU, and other tensors of it on the GPU")
     _refuse_overlaps(trace, leaves)
-    multiplies = any(node.target in PRODUCTS for node in graph.graph.nodes)
+    multiplies = any(node.target in (*PRODUCTS, *CONVOLUTIONS) for node in graph.graph.nodes)
     own = [found] if products.own and multiplies and (found := own_product()) else []
     products = products._replace(own=bool(own))
 

@@ -25,7 +25,7 @@ from refrl.accelerate.backends.plan import NOWHERE, Kernel, Operation, Plan, Pro
 from refrl.accelerate.backends.rules import mend
 from refrl.accelerate.capture.dry_run import dry_run
 from refrl.accelerate.capture.no_waits import replaced
-from refrl.accelerate.matmul.product import KERNEL, OPERATOR, arguments_for, threads_for
+from refrl.accelerate.matmul.product import CALLS
 from refrl.base.global_rng import forked_randomness
 
 RUNNER = Path(__file__).with_name("runner.cpp")
@@ -86,10 +86,9 @@ class Recorder(TorchDispatchMode):
         return View(self._buffers[storage], offset, (*tensor.shape,), tensor.stride(), tensor.dtype)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is OPERATOR:
-            a, b = args
-            result = a.new_empty(*a.shape[:2], b.shape[2])
-            self._call(KERNEL, arguments_for(a, b, result), threads_for(a, b))
+        if func in CALLS:
+            name, arguments, threads, result = CALLS[func](*args)
+            self._call(name, arguments, threads)
             return result
         given, named = tree_map_only(Tensor, self._view, (args, kwargs or {}))
         result = func(*args, **kwargs or {})

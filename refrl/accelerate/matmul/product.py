@@ -4,7 +4,9 @@ import ctypes
 import functools
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,10 +17,8 @@ from refrl.base.errors import say
 from refrl.base.machine import cpu_is_amd, cxx_compiler
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-HEADER = SOURCE.with_name("vectors.h")
 FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-mavx2", "-mfma", "-mpopcnt", "-mbmi"]
 INSTRUCTION_SETS = {"AVX2": [], "AVX512": ["-mavx512f"]}  # by torch's names, with their flags
-KERNEL = "product"
 LEAST_SHARE = 500_000  # multiply-adds that are worth waking a thread for
 
 
@@ -29,16 +29,29 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 product.register_fake(lambda a, b: a.new_empty(*a.shape[:2], b.shape[2]))
-OPERATOR = torch.ops.refrl.product.default
 
 
-def arguments_for(a: Tensor, b: Tensor, result: Tensor) -> list[Tensor | int]:
-    """As `Arguments` in product.cpp has them."""
-    return [a, *a.stride(), b, *b.stride(), result, *a.shape, b.shape[2]]
+class Call(NamedTuple):
+    """Of a kernel in product.cpp, which fills `result`."""
+
+    kernel: str
+    arguments: list[Tensor | int]
+    threads: int
+    result: Tensor
 
 
-def threads_for(a: Tensor, b: Tensor) -> int:
-    return max(1, min(torch.get_num_threads(), a.numel() * b.shape[2] // LEAST_SHARE))
+def threads_for(multiply_adds: int) -> int:
+    return max(1, min(torch.get_num_threads(), multiply_adds // LEAST_SHARE))
+
+
+def product_call(a: Tensor, b: Tensor) -> Call:
+    result = a.new_empty(*a.shape[:2], b.shape[2])
+    arguments: list[Tensor | int] = [a, *a.stride(), b, *b.stride(), result, *a.shape, b.shape[2]]
+    return Call("product", arguments, threads_for(a.numel() * b.shape[2]), result)
+
+
+# For each operator that is such a kernel.
+CALLS: dict[Any, Callable[..., Call]] = {torch.ops.refrl.product.default: product_call}
 
 
 @functools.cache
@@ -56,7 +69,7 @@ def own_product() -> ctypes.CDLL | None:
 
 def load_product(instructions: str, sparse_rows: int) -> ctypes.CDLL:
     flags = [*FLAGS, *INSTRUCTION_SETS[instructions], f"-DSPARSE_ROWS={sparse_rows}"]
-    identity = SOURCE.read_bytes(), HEADER.read_bytes(), flags
+    identity = [file.read_bytes() for file in (SOURCE, *sorted(SOURCE.parent.glob("*.h")))], flags
     return libraries.load(identity, lambda: (_build(flags), b""))[0]
 
 

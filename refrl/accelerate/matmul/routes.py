@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from refrl.accelerate.matmul.convolution import CONVOLUTIONS, own_convolution
 from refrl.accelerate.matmul.product import product
 from refrl.accelerate.matmul.tanh import rational_tanh, tanh_backward
 
@@ -28,10 +29,11 @@ class Products(NamedTuple):
     bf16: bool = False
     own: bool = False  # product.cpp
     rearrange: bool = True
+    convolves: bool = False  # product.cpp, if it has the products
 
     def identity(self) -> tuple[Any, ...]:
         """All that `reroute` depends on beside the graph, so that a cached build can skip it."""
-        files = "routes.py", "tanh.py", "product.py"
+        files = "routes.py", "tanh.py", "product.py", "convolution.py"
         rules = [Path(__file__).with_name(name).read_bytes() for name in files]
         return self, rules, self.bf16 and _emulates_bf16(torch.empty(0))
 
@@ -40,8 +42,10 @@ class Products(NamedTuple):
         return EagerBf16() if self.bf16 else nullcontext()
 
     def replacement(self, operation: Any, args: Any) -> Callable[..., Any] | None:
-        if operation in (aten.convolution.default, aten.convolution_backward.default):
-            return partial(_in_bf16, operation) if self.bf16 else None
+        if operation in CONVOLUTIONS:
+            if self.bf16:
+                return partial(_in_bf16, operation)
+            return own_convolution(operation, args) if self.own and self.convolves else None
         if operation in TANHS and self.rearrange:
             x = args[0]
             pays = x.is_cpu and x.dtype == torch.float32 and x.numel() >= RATIONAL_MIN_SIZE
