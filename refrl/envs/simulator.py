@@ -107,7 +107,7 @@ class InProcess:
         return [simulator.reset() for simulator in self._simulators]
 
     def step(self, actions: np.ndarray) -> list[Step]:
-        return [simulator.step(actions[i]) for i, simulator in enumerate(self._simulators)]
+        return list(map(Simulator.step, self._simulators, actions))
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [simulator.state_dict() for simulator in self._simulators]

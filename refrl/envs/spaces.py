@@ -43,7 +43,7 @@ class Actions:
                 "offers Box, Discrete, MultiDiscrete or MultiBinary actions."
             )
         self.dtype: type = np.float32 if self.is_continuous else np.int64
-        self._batch_shape = (-1, *(space.shape or ()))
+        self._native_shape = space.shape or ()
         self._shifts = not self.is_continuous and bool(self.start.any())
 
     def _init_box(self, space: spaces.Box) -> None:
@@ -71,7 +71,10 @@ class Actions:
             actions = np.minimum(np.maximum(actions, self._low_row), self._high_row)
         else:
             actions = actions + self.start if self._shifts else actions.copy()
-        return actions.astype(self.space.dtype, copy=False).reshape(self._batch_shape)
+        if actions.dtype != self.space.dtype:
+            actions = actions.astype(self.space.dtype)
+        is_shaped = actions.shape[1:] == self._native_shape
+        return actions if is_shaped else actions.reshape(-1, *self._native_shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         actions = actions.reshape(len(actions), *self.shape)

@@ -137,24 +137,28 @@ class RewardScaler(nn.Module):
         """Scale the rewards of a batch [env, time], in place."""
         if not self.enabled:
             return steps
-        stored = steps.get("next").get("reward")
+        stored, is_init, state = steps["next"]["reward"], steps["is_init"], self.returns
         # A few streams on the CPU, or sent from there, are quicker in Python floats.
         from_host = stored.is_cpu or "sent_from" in vars(stored)
-        if not (stored.is_mps or (from_host and self.returns.is_cpu and len(stored) < MANY)):
-            stored[..., 0] = self._scale_many(stored[..., 0], steps.get("is_init")[..., 0])
+        if not (stored.is_mps or (from_host and state.is_cpu and stored.shape[0] < MANY)):
+            stored[..., 0] = self._scale_many(stored[..., 0], is_init[..., 0])
             return steps
-        rewards, starts = stored.tolist(), steps.get("is_init").tolist()
-        returns, (count, total, squares) = self.returns.tolist(), self.sums.tolist()
+        on_host = stored.numpy(force=True)
+        rewards, starts = on_host[..., 0].tolist(), is_init.numpy(force=True)[..., 0].tolist()
+        kept, sums, gamma = state.numpy(), self.sums.numpy(), self.gamma
+        returns, (count, total, squares) = kept.tolist(), sums.tolist()
         for t in range(len(rewards[0])):
             for i, latest in enumerate(returns):
-                kept = 0 if starts[i][t][0] else self.gamma * latest
-                returns[i] = latest = kept + rewards[i][t][0]
+                returns[i] = latest = (0 if starts[i][t] else gamma * latest) + rewards[i][t]
                 count, total, squares = count + 1, total + latest, squares + latest * latest
-            deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0) + EPSILON)
+            variance = squares / count - (total / count) ** 2
+            deviation = math.sqrt((variance if variance > 0 else 0) + EPSILON)
             for stream in rewards:
-                stream[t] = min(max(stream[t][0] / deviation, -CLIP), CLIP)
-        self.returns.numpy()[:], self.sums.numpy()[:] = returns, (count, total, squares)
-        stored.copy_(torch.from_numpy(np.array(rewards, np.float32)[..., None]))
+                scaled = stream[t] / deviation
+                stream[t] = CLIP if scaled > CLIP else -CLIP if scaled < -CLIP else scaled
+        kept[:], sums[:], on_host[..., 0] = returns, (count, total, squares), rewards
+        if not stored.is_cpu:
+            stored.copy_(torch.from_numpy(on_host))
         return steps
 
     def _scale_many(self, rewards: Tensor, starts: Tensor) -> Tensor:
