@@ -32,10 +32,6 @@ FLOAT32_MAX = 3.4e38
 FEW = 32  # numbers, which Python adds up before NumPy has begun
 
 
-def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    return dict(zip(arrays, map(torch.from_numpy, arrays.values()), strict=True))
-
-
 def _finiteness_test(size: int) -> Callable[[np.ndarray], bool]:
     """One sum, at a fraction of the cost of `np.isfinite(x).all()`."""
     if size <= FEW:
@@ -83,9 +79,10 @@ class Collector:
             self._actions_ok = _finiteness_test(count * actions.shape[0])
 
     def __iter__(self) -> Iterator[TensorDict]:
+        no_grad, as_it_is = torch.no_grad(), nullcontext()
         while self.frames < self._total:
             frames = min(self._per_batch, self._total - self.frames)
-            with torch.no_grad(), self._copy.in_use() if self._copy else nullcontext():
+            with no_grad, self._copy.in_use() if self._copy else as_it_is:
                 steps = self._collect(math.ceil(frames / (self._env.num_envs * world.size)))
             self._small_codes.look(steps, self.frames)
             if self._device.type != "cpu":  # the policy's next inputs share the batch's copy
@@ -109,7 +106,8 @@ class Collector:
         legal = current[MASK] if mask else None
         observation = np.empty(shape + current.shape[1:], current.dtype)
         successor, reward = np.empty_like(observation), np.empty((*shape, 1), np.float32)
-        is_init, terminated, truncated = np.zeros((3, *shape, 1), bool)
+        is_init = np.zeros((*shape, 1), bool)
+        done, terminated, truncated = is_init.copy(), is_init.copy(), is_init.copy()
         totals = np.zeros((*shape, INFO + len(self._info_keys)), self._totals_dtype)
         info = np.empty((len(self._info_keys), *shape, 1), np.float32)
         chosen: dict[Any, np.ndarray] = {}
@@ -142,7 +140,7 @@ class Collector:
                     info[:, i, t, 0] = step.info
                 if step.restart is not None:
                     terminated[i, t], truncated[i, t] = step.terminated, step.truncated
-                    any_starting = True
+                    done[i, t], any_starting = step.terminated or step.truncated, True
                     self._begin_episode(i, step.restart)
                     if step.episode:
                         score, steps, success, sums = step.episode
@@ -154,15 +152,15 @@ class Collector:
                             *sums.values(),
                         )
 
-        outcome = {"reward": reward, "done": terminated | truncated}
-        outcome |= {"terminated": terminated, "truncated": truncated}
         chosen |= unpack(observation)
-        chosen |= {"is_init": is_init, EPISODE_TOTALS: totals}
-        chosen |= {next_of(key): part for key, part in unpack(successor).items()}
-        chosen |= {("next", key): value for key, value in outcome.items()}
+        chosen["is_init"], chosen[EPISODE_TOTALS] = is_init, totals
+        for key, part in unpack(successor).items():
+            chosen[next_of(key)] = part
+        chosen["next", "reward"], chosen["next", "done"] = reward, done
+        chosen["next", "terminated"], chosen["next", "truncated"] = terminated, truncated
         for index, key in enumerate(self._info_keys):
             chosen["next", "info", key] = info[index]
-        return nest(_tensors(chosen), shape)
+        return nest(dict(zip(chosen, map(torch.from_numpy, chosen.values()), strict=True)), shape)
 
     def _begin_episode(self, index: int, observation: np.ndarray) -> None:
         if not self._observation_ok(observation):

@@ -19,5 +19,6 @@ def episodes_in(steps: TensorDict) -> np.ndarray:
     if (found := steps.get(EPISODE_TOTALS, None)) is None:
         warnings.warn(f"A batch without {EPISODE_TOTALS} logs no train/return.", stacklevel=4)
         return NO_EPISODES
-    totals = fetch({0: found})[0].numpy()
-    return totals[totals[..., LENGTH] > 0] if np.count_nonzero(totals) else NO_EPISODES
+    totals = (found if found.is_cpu else fetch({0: found})[0]).numpy()
+    ends = totals[..., LENGTH].nonzero()
+    return totals[ends] if len(ends[0]) else NO_EPISODES

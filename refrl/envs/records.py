@@ -36,7 +36,8 @@ def split(frames: np.ndarray) -> dict[Any, np.ndarray]:
 
 def unpack(frames: np.ndarray) -> dict[Any, np.ndarray]:
     """Like `split`, but fit for torch: a view of even one record keeps the record's strides."""
-    return {key: part if part is frames else part.copy() for key, part in split(frames).items()}
+    parts = split(frames)
+    return {key: part.copy() for key, part in parts.items()} if frames.dtype.names else parts
 
 
 def join(arrays: dict[Any, np.ndarray]) -> np.ndarray:
