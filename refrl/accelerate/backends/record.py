@@ -34,6 +34,7 @@ OPTIONS = {
     "compile_threads": 1,  # no pool of processes for a killed run to leave behind
     "cpp.vec_isa_ok": True,  # trust the CPU's flags instead of compiling test programs
     "fx_graph_cache": False,
+    "cpp.enable_tiling_heuristics": False,
     "post_grad_custom_post_pass": mend,
     "aot_inductor.enable_line_tables": False,
 }
