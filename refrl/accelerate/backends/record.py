@@ -34,7 +34,8 @@ OPTIONS = {
     "compile_threads": 1,  # no pool of processes for a killed run to leave behind
     "cpp.vec_isa_ok": True,  # trust the CPU's flags instead of compiling test programs
     "fx_graph_cache": False,
-    "cpp.enable_tiling_heuristics": False,
+    "cpp_cache_precompile_headers": False,  # that takes as long as reading them for four graphs
+    "cpp.enable_tiling_heuristics": False,  # vectorise also where an operand is strided
     "post_grad_custom_post_pass": mend,
     "aot_inductor.enable_line_tables": False,
 }
@@ -132,6 +133,7 @@ def record(
     """The library, and the plan that calls it and `libraries`. The examples stay as they are."""
     from torch._inductor import compile, config
     from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.codecache import CppCodeCache
     from torch._inductor.utils import fresh_cache
 
     known = config.get_config_copy()  # older releases lack some options, and do without them
@@ -143,7 +145,7 @@ def record(
             stand_in = replaced(AsyncCompile, "cpp_pybinding", staticmethod(recorder.add_kernel))
             with stand_in, forked_randomness(), torch.no_grad(), _keeping_garbage():
                 function = compile(graph, [*inputs])
-            recorder.libraries = [_build(recorder.source), *libraries]
+            recorder.libraries = [CppCodeCache.load(recorder.source), *libraries]
         library = Path(recorder.libraries[0]._name).read_bytes()
     with dry_run([], strict=False), torch.no_grad():
         plan, results = recorder.plan(function, inputs)
@@ -166,17 +168,6 @@ def _copy(tensor: Tensor) -> Tensor:
     """With the same strides, at the start of a storage of its own."""
     memory = tensor.detach().as_strided([extent(tensor)], [1]).clone()
     return memory.as_strided(tensor.shape, tensor.stride()).detach()
-
-
-def _build(source: str) -> Any:
-    from torch._inductor import config
-    from torch._inductor.codecache import CppCodeCache
-
-    try:  # only `optimized_code` gets precompiled headers
-        return CppCodeCache.load("", optimized_code=source)
-    except Exception:  # those are shared, so a kill may have damaged them
-        with config.patch(cpp_cache_precompile_headers=False):
-            return CppCodeCache.load(source)
 
 
 @contextmanager

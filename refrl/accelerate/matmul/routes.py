@@ -19,7 +19,7 @@ from refrl.accelerate.matmul.tanh import rational_tanh, tanh_backward
 aten = torch.ops.aten
 # Multiply-adds above which a product gains more than its conversions cost.
 ONEDNN_MIN_SIZE, BF16_MIN_SIZE, REARRANGED_MIN_SIZE = 1e6, 4e6, 7e5
-RATIONAL_MIN_SIZE = 1 << 10  # numbers in one tanh
+RATIONAL_MIN_SIZE = 1 << 12  # numbers in one tanh
 
 
 class Products(NamedTuple):
