@@ -100,8 +100,7 @@ class Bench:
 
 
 def _using(cache: Path | None) -> dict[str, str] | None:
-    """Inductor keeps its precompiled headers in the temporary folder, whatever its cache is."""
-    return {"REFRL_CACHE": str(cache), "TMPDIR": str(cache)} if cache else None
+    return {"REFRL_CACHE": str(cache)} if cache else None
 
 
 def seconds_by_step(run: Path) -> dict[int, float]:
