@@ -26,6 +26,7 @@ MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
 SUBNORMAL = 5e-324
 Signature = tuple[Any, ...]  # the arguments' layout, and each tensor's shape, dtype and device
 Borrower = Callable[[Any], Any]
+NO_LOAN: tuple[Any, Any, Any] = (None, None, None)  # the outputs, their borrower, and its answer
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Accelerated:
         self._unchecked: set[Signature] = set()
         self._changes = 0
         self._match: Match | None = None
-        self._loan: tuple[Any, Any, Any] = (None, None, None)  # outputs, borrower, its answer
+        self._loan = NO_LOAN
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.bind(args, kwargs)()
@@ -155,7 +156,7 @@ class Accelerated:
         signature = layout, *[(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
         known = self.graphs.get(signature)
         if not known or signature in self._unchecked or not known[0].watch.is_current():
-            started, self._match = time.perf_counter(), None
+            started, self._match, self._loan = time.perf_counter(), None, NO_LOAN
             with self._accelerator.interruptible():
                 known = self.graphs[signature] = self._capture(known, layout, leaves)
             self._accelerator.seconds += time.perf_counter() - started

@@ -11,6 +11,7 @@ from tensordict import TensorDict
 from torch import nn
 
 import refrl
+from refrl.accelerate.capture.watch import Watch
 from refrl.accelerate.function import Accelerator
 from tests.harness import assert_same_run
 
@@ -335,6 +336,59 @@ def test_a_recheck_catches_state_that_no_guard_sees(uncompiled_graphs, capsys):
     accelerator.recheck()
     assert function(torch.ones(1)) != function(torch.ones(1))
     assert "runs eagerly" in capsys.readouterr().err
+
+
+class Settings:
+    shared = 1.0
+
+    def __init__(self):
+        self.own, self.table, self.empty = 1.0, {"last": 1.0}, {}
+
+    def scale(self, x):
+        return x * self.own * self.shared * self.table.get("last", 3) * self.empty.get("new", 1)
+
+    def set(self, value):
+        self.own = value
+
+
+WRITES = {
+    "an attribute": lambda s: s.set(2.0),
+    "an equal value of another type": lambda s: s.set(True),
+    "its dict": lambda s: vars(s).update(own=2.0),
+    "a new attribute": lambda s: setattr(s, "shared", 2.0),
+    "a deleted attribute": lambda s: delattr(s, "own"),
+    "the class": lambda s: setattr(type(s), "shared", 2.0),
+    "a renamed key": lambda s: s.table.update(other=s.table.pop("last")),
+    "a refilled dict": lambda s: (s.table.clear(), s.table.update({"last": 2.0})),
+    "an empty dict": lambda s: s.empty.update({"new": 2.0}),
+}
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
+def test_every_kind_of_write_changes_a_version(write):
+    kind = type("Mine", (Settings,), {})
+    settings, other = kind(), kind()
+    for _ in range(100):  # until Python has a shortcut for this store
+        other.set(1.0), settings.set(settings.own)
+    watch, own = Watch(settings.scale), settings.own
+    settings.set(5.0), settings.set(own)
+    assert watch.is_current() and watch.is_current()
+    write(settings)
+    assert not watch.is_current() and not watch.is_current()
+
+
+@pytest.mark.extras
+def test_arguments_unlike_the_last_never_get_its_graph(uncompiled_graphs):
+    def summary(batch):
+        return {key: value.flatten()[-2:].sum() / len(value) for key, value in batch.items()}
+
+    x = torch.arange(4.0).view(2, 2) ** 2
+    for other in {"b": x}, {"a": x.double()}, {"a": x[:1]}, {"a": x.t()}, {"a": x, "b": x}:
+        function = (accelerator := Accelerator(True))(summary)
+        for batch in {"a": x}, {"a": x}, other, other, {"a": x}:
+            torch.testing.assert_close(function(batch), summary(batch))
+        assert accelerator.compiled
 
 
 def test_a_closure_and_a_number_argument_are_not_frozen(uncompiled_graphs):

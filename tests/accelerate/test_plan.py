@@ -64,6 +64,18 @@ def test_a_lent_result_is_the_current_one():
     assert accelerator.compiled
 
 
+def test_two_borrowers_each_get_their_own_answer_and_a_new_loan_follows_all_changes():
+    weight, names, accelerator = torch.ones(3), ["first"], Accelerator(True)
+    function, (x, y) = accelerator(lambda x: {names[0]: x * weight}), torch.randn(2, 3)
+    on_x, on_y = (function.bind((each,), {}, lend_to=dict) for each in (x, y))
+    for call, given in (on_x, x), (on_x, x), (on_y, y), (on_x, x):
+        given.normal_()
+        assert torch.equal(call()["first"], given)
+    weight.data, names[0] = torch.full((3,), 2.0), "second"
+    assert torch.equal(function.bind((x,), {}, lend_to=dict)()["second"], 2 * x)
+    assert accelerator.compiled
+
+
 def test_a_kernels_error_is_raised():
     call, (x, index) = Accelerator(True)(Everything()), arguments()
     call(x, index)

@@ -320,7 +320,7 @@ def test_a_learning_rate_of_zero_freezes_the_weights_and_acting_follows_them_wit
 
     def draws():
         torch.manual_seed(0)
-        return torch.stack([collector._bind_policy()()["action"].clone() for _ in range(200)])
+        return torch.stack([torch.tensor(collector._bind_policy()()["action"]) for _ in range(200)])
 
     with torch.no_grad():
         before = draws()

@@ -278,7 +278,7 @@ def test_a_signal_and_a_kill_during_compilation(train, tmp_path, monkeypatch):
     def compiling(process):
         with contextlib.suppress(psutil.Error):
             children = psutil.Process(process.pid).children()
-            building = any("optimized.cpp" in " ".join(child.cmdline()) for child in children)
+            building = any("-Wall" in child.cmdline() for child in children)  # Inductor's kernels
             return building and len(built()) == first_graph
 
     process = launch(*command, cwd=tmp_path)
