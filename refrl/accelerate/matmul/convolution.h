@@ -1,6 +1,6 @@
-// A convolution and its two gradients, as products with the images' patches, a few at a time.
+// A convolution and its two gradients, as products, so that they skip a ReLU's zeros too.
 //
-// So they skip a ReLU's zeros too, and the patches never leave the cache. All is channels-last.
+// All is channels-last. Each line of a patch is then contiguous, and is read where it lies.
 #pragma once
 
 #include <vector>
@@ -68,7 +68,7 @@ struct Convolution {
     float* sums = filters + group * outputs * patch();
     std::fill(sums, sums + outputs * patch(), 0.f);
     std::vector<float> room(outputs * DEPTH + LANES);
-    float* turned = room.data() + -reinterpret_cast<uintptr_t>(room.data()) % 32 / 4;
+    float* turned = room.data() + -reinterpret_cast<uintptr_t>(room.data()) % 32 / 4;  // aligned
     in_pieces<DEPTH>(first, last, [&](float* piece, const long* starts, long rows) {
       pack({piece, 1, outputs}, outputs, rows, turned, DEPTH);
       for (long i = 0; i < filter_height; i++)

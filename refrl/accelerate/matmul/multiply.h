@@ -52,7 +52,8 @@ void pack(Matrix from, long rows, long columns, float* to, long stride) {
   if (from.column_stride == 1) {
     for (long i = 0; i < rows; i++) {
       const float* row = from.row(i);
-      for (long j = 0; j < columns; j += LANES) store(to + i * stride + j, load(row + j, columns - j));
+      for (long j = 0; j < columns; j += LANES)
+        store(to + i * stride + j, load(row + j, columns - j));
     }
     return;
   }
