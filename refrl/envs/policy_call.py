@@ -143,14 +143,16 @@ class Inputs:
 
         def act() -> Arrays:
             self.fields()
-            return call() if self.memory is None else self._remember(self.memory, call())
+            return call() if self.memory is None else self._remembering(self.memory, call)
 
         return act
 
     @staticmethod
-    def _remember(memory: np.ndarray, answer: Arrays) -> Arrays:
+    def _remembering(memory: np.ndarray, call: Callable[[], Arrays]) -> Arrays:
         """`memory` is what the step read, and ("next", "memory") what it left, before any reset."""
+        read = memory.copy()
+        answer = {key: value.copy() for key, value in call().items()}  # one may be a view of it
         if (following := answer.get("memory")) is None or following.shape != memory.shape:
             raise RunError(f"The policy must return its next `memory`, of shape {memory.shape}.")
-        read, memory[...] = memory.copy(), following
+        memory[...] = following
         return answer | {"memory": read, ("next", "memory"): following}

@@ -140,9 +140,10 @@ class RewardScaler(nn.Module):
         # A few streams on the CPU, or sent from there, are quicker in Python floats.
         from_host = stored.is_cpu or "sent_from" in vars(stored)
         if not (stored.is_mps or (from_host and state.is_cpu and stored.shape[0] < MANY)):
-            stored[..., 0] = self._scale_many(stored[..., 0], is_init[..., 0])
+            stored[..., 0] = self._scale_many(stored.detach()[..., 0], is_init[..., 0])
             return steps
-        on_host = stored.numpy(force=True)
+        is_plain = stored.is_cpu and stored.dtype == torch.float32 and not stored.requires_grad
+        on_host = (stored if is_plain else stored.detach().cpu().double().clone()).numpy()
         rewards, starts = on_host[..., 0].tolist(), is_init.numpy(force=True)[..., 0].tolist()
         kept, sums, gamma = state.numpy(), self.sums.numpy(), self.gamma
         returns, (count, total, squares) = kept.tolist(), sums.tolist()
@@ -156,8 +157,8 @@ class RewardScaler(nn.Module):
                 scaled = stream[t] / deviation
                 stream[t] = CLIP if scaled > CLIP else -CLIP if scaled < -CLIP else scaled
         kept[:], sums[:], on_host[..., 0] = returns, (count, total, squares), rewards
-        if not stored.is_cpu:
-            stored.copy_(torch.from_numpy(on_host))
+        if not is_plain:
+            stored.copy_(torch.from_numpy(on_host).to(stored.dtype))
         return steps
 
     def _scale_many(self, rewards: Tensor, starts: Tensor) -> Tensor:

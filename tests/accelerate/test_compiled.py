@@ -122,6 +122,22 @@ def test_each_element_gets_eagers_random_number_whatever_layout_the_compiler_pre
 
 
 @pytest.mark.slow
+def test_strided_operands_give_eagers_places_and_still_compile():
+    def search(x, wide, flags, codes, counts):
+        places = (x.T * 2).argmax(), x.T.flip(1).argmin(keepdim=True), (x.T + 1).argmax(0)
+        # With every loop vectorised, Inductor writes invalid C++ for this.
+        chosen = torch.nn.functional.pad((counts == codes.T)[:, 1:], (1, 0))
+        return *places, ((wide[:, 2:5] * flags[:, 1::2]).long() * chosen).amin(1)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(21, 9), 5 * torch.randn(64, 9), torch.rand(64, 6) > 0.5
+    inputs += torch.randint(2, (3, 64), dtype=torch.uint8), torch.randint(2, (64, 3))
+    compiled = (accelerator := Accelerator(compile=True))(search)(*inputs)
+    assert accelerator.compiled
+    torch.testing.assert_close(compiled, search(*inputs), atol=0, rtol=0)
+
+
+@pytest.mark.slow
 def test_floor_division_is_torchs_at_the_edges_of_bins():
     def bins(x, widths, counts):
         in_place = x.clone().div_(0.1, rounding_mode="floor"), x.clone().floor_divide_(-0.1)

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+from collections import OrderedDict
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -376,6 +378,58 @@ def test_every_kind_of_write_changes_a_version(write):
     assert watch.is_current() and watch.is_current()
     write(settings)
     assert not watch.is_current() and not watch.is_current()
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x * SCALE
+
+
+class Hidden(dict):
+    weight = property(lambda _: SCALE)
+    by_class = classmethod(lambda _: SCALE)
+
+
+def hidden_state():
+    """For each place, a function that reads it and one that changes it."""
+    cfg = OmegaConf.create({"rate": 1.0, "loss": {"rate": "${rate}"}})
+    section, mine, tensor, plain = cfg.loss, Hidden(), torch.ones(1), {"a": 1.0, "b": 2.0}
+    ordered, view = OrderedDict(plain), MappingProxyType(table := {"a": 1.0})
+
+    def helper():
+        return helper.scale
+
+    def first(mapping):
+        return next(iter(mapping.values()))
+
+    def rescale():
+        globals()["SCALE"] = 2.0
+
+    mine.scale = tensor.scale = helper.scale = 1.0
+    return {
+        "property": (lambda x: x * mine.weight, rescale),
+        "class method": (lambda x: x * mine.by_class(), rescale),
+        "autograd function": (lambda x: Reversal.apply(x), rescale),
+        "dict subclass": (lambda x: x * mine.scale, lambda: setattr(mine, "scale", 2.0)),
+        "tensor": (lambda x: x * tensor.scale, lambda: setattr(tensor, "scale", 2.0)),
+        "function": (lambda x: x * helper(), lambda: setattr(helper, "scale", 2.0)),
+        "interpolation": (lambda x: x * section.rate, lambda: setattr(cfg, "rate", 2.0)),
+        "order": (lambda x: x * first(plain), lambda: plain.update(a=plain.pop("a"))),
+        "move_to_end": (lambda x: x * first(ordered), lambda: ordered.move_to_end("a")),
+        "proxy": (lambda x: x * view["a"], lambda: table.update(a=2.0)),
+    }
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("place", hidden_state())
+def test_state_is_followed_wherever_python_keeps_it(place, uncompiled_graphs, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 1.0)
+    read, change = hidden_state()[place]
+    function = (accelerator := Accelerator(True))(read)
+    assert function(torch.ones(1)) == function(torch.ones(1)) == 1 and accelerator.compiled
+    change()
+    assert function(torch.ones(1)) == 2
 
 
 @pytest.mark.extras

@@ -269,8 +269,32 @@ def test_an_illegal_action_never_reaches_the_simulator(place, monkeypatch):
         assert len(torch.cat(collected(cfg), 1)["action"].unique()) == 3
 
 
-def test_many_streams_of_rewards_are_scaled_as_few_are(monkeypatch):
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize(
+    "task", [["env.name=CartPole-v1"], ["env.name=CartPole-v1", "env.batched=true"]]
+)
+def test_a_step_stores_the_memory_that_it_read_under_any_name(task, in_place):
+    def policy(observation, memory):
+        seen = memory[:, :1].clone() if in_place else memory[:, :1]
+        action = torch.zeros(len(memory), dtype=torch.int64)
+        return {
+            "action": action,
+            "seen": seen,
+            "memory": memory.add_(1) if in_place else memory + 1,
+        }
+
+    (steps,) = collected(configured(*task, batches=1), policy)
+    for key, first in ("seen", 0), ("memory", 0), (("next", "memory"), 1):
+        assert steps[key][0, :, 0].tolist() == list(range(first, first + 4))
+
+
+@pytest.mark.parametrize(
+    "edit", [torch.clone, torch.Tensor.bfloat16, lambda r: r * torch.ones(1, requires_grad=True)]
+)
+def test_many_streams_of_rewards_are_scaled_as_few_are(edit, monkeypatch):
     batches = collected(configured(*on("copies", task="Noise", actions="discrete"), envs=20))
+    for batch in batches:
+        batch["next", "reward"] = edit(batch["next", "reward"])
     scaler = refrl.RewardScaler(20, 0.9)
     together = [scaler(batch.clone())["next", "reward"] for batch in batches]
     monkeypatch.setattr(normalize, "MANY", 21)

@@ -35,7 +35,6 @@ OPTIONS = {
     "cpp.vec_isa_ok": True,  # trust the CPU's flags instead of compiling test programs
     "fx_graph_cache": False,
     "cpp_cache_precompile_headers": False,  # that takes as long as reading them for four graphs
-    "cpp.enable_tiling_heuristics": False,  # vectorise also where an operand is strided
     "post_grad_custom_post_pass": mend,
     "aot_inductor.enable_line_tables": False,
 }
@@ -131,17 +130,33 @@ def record(
     graph: fx.GraphModule, examples: list[Tensor], libraries: list[ctypes.CDLL]
 ) -> tuple[bytes, Plan]:
     """The library, and the plan that calls it and `libraries`. The examples stay as they are."""
+    from torch._inductor.exc import CppCompileError
+
+    try:  # vectorised also where an operand is strided, for which a rare loop gets invalid C++
+        return _record(
+            graph, examples, libraries, OPTIONS | {"cpp.enable_tiling_heuristics": False}
+        )
+    except CppCompileError:
+        return _record(graph, examples, libraries, OPTIONS)
+
+
+def _record(
+    graph: fx.GraphModule,
+    examples: list[Tensor],
+    libraries: list[ctypes.CDLL],
+    wanted: dict[str, Any],
+) -> tuple[bytes, Plan]:
     from torch._inductor import compile, config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import CppCodeCache
     from torch._inductor.utils import fresh_cache
 
     known = config.get_config_copy()  # older releases lack some options, and do without them
-    options = {name: value for name, value in OPTIONS.items() if name in known}
+    options = {name: value for name, value in wanted.items() if name in known}
     recorder, inputs = Recorder(), list(map(_copy, examples))
     # Inductor works in a folder of its own, so a kill can leave nothing half-written for later.
     with tempfile.TemporaryDirectory(prefix="refrl-", ignore_cleanup_errors=True) as scratch:
-        with fresh_cache(dir=scratch, delete=False), config.patch(options), _quiet():
+        with _quiet(), fresh_cache(dir=scratch, delete=False), config.patch(options):
             stand_in = replaced(AsyncCompile, "cpp_pybinding", staticmethod(recorder.add_kernel))
             with stand_in, forked_randomness(), torch.no_grad(), _keeping_garbage():
                 function = compile(graph, [*inputs])

@@ -75,6 +75,13 @@ def _flip_coins(x: Tensor, *args: Any, **options: Any) -> Tensor:
     return x
 
 
+def _in_reading_order(search: Any, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    """Without `dim`, Inductor would count the places of a transposed tensor in memory's order."""
+    if dim is not None:
+        return search(x, dim, keepdim)
+    return search(x.reshape(-1), 0).view([1] * x.ndim if keepdim else [])
+
+
 def keep_old_values(graph: fx.Graph) -> None:
     """Inductor writes its inputs back in their order, and drops clones.
 
@@ -122,6 +129,7 @@ ADAMS: dict[Any, Callable[..., Any]] = {
 DECOMPOSITIONS = ADAMS | {
     aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
     aten.bernoulli_.float: _flip_coins,
+    **{op: partial(_in_reading_order, op) for op in (aten.argmax.default, aten.argmin.default)},
     aten.floor_divide.default: _divide,
     aten.div.Tensor_mode: _divide,
     aten.floor_divide_.Tensor: lambda a, b: a.copy_(_divide(a, b)),

@@ -5,7 +5,7 @@ import gc
 import random
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import is_
@@ -28,6 +28,9 @@ MODULE_INTERNALS = {key for key in vars(torch.nn.Module()) if key.startswith("_"
 MODULE_PARTS = ("_modules", "_parameters", "_buffers")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 IRRELEVANT = MODULE_INTERNALS - {*MODULE_PARTS, *HOOKS}
+# What these hold never changes: functions, or the dict behind a proxy.
+HOLDERS = property, staticmethod, classmethod, types.MappingProxyType
+IN_ORDER = list, set, deque, OrderedDict  # `move_to_end` leaves the version as it was
 Read = Callable[[], Any]
 Write = Callable[[Any], Any]
 
@@ -95,7 +98,7 @@ class Watch:
         # The check before every call runs in C, over flat lists.
         containers = [container for _, container, _ in self._containers]
         self._empty = [each for each in containers if not each]
-        self._sequences = [each for each in containers if each and not hasattr(each, "items")]
+        self._sequences = [each for each in containers if each and isinstance(each, IN_ORDER)]
         self._sizes, self._items = list(map(len, self._sequences)), list(chain(*self._sequences))
         mappings = [each for each in containers if each and hasattr(each, "items")]
         mappings += [mapping for _, mapping, _, _ in self._entries]
@@ -126,7 +129,7 @@ class Watch:
         for _, container, items in self._containers:
             if hasattr(container, "items") and not (
                 len(container) == len(items)
-                and all(container.get(key, ABSENT) is was for key, was in items)
+                and all(map(is_, chain(*container.items()), chain(*items)))
             ):
                 return False
         return all(mapping.get(key, ABSENT) is was for _, mapping, key, was in self._entries)
@@ -204,14 +207,20 @@ class Watch:
             self._visit_tensor(thing, Place(place.name, False))
         elif isinstance(thing, dict | list | set | deque):
             self._add_container(thing, place)
+            if _package(type(thing)) not in LIBRARIES:
+                self._visit_object(thing, place)
         elif isinstance(thing, tuple):
             self._pending += [(item, place) for item in thing]
+        elif isinstance(thing, HOLDERS):
+            self._pending += [(item, place) for item in gc.get_referents(thing)]
         elif isinstance(thing, types.MethodType | types.FunctionType | functools.partial):
             self._visit_function(thing, place)
         elif isinstance(thing, Container):  # a config: its values, not its caches or its parent
             self._pending.append((vars(thing)["_content"], place))
         elif isinstance(thing, Node):
             self._add_entry(vars(thing), "_val", place)
+            if thing._is_interpolation():
+                self._pending.append((thing._get_root(), Place("cfg", False)))
         elif isinstance(thing, type):
             for base in thing.__mro__:
                 if _package(base) not in LIBRARIES:
@@ -244,6 +253,8 @@ class Watch:
 
     def _visit_tensor(self, tensor: torch.Tensor, place: Place) -> None:
         self.tensors.append(tensor)
+        for name in vars(tensor).keys() - {"sent_from"}:  # that one is a cache
+            self._add_entry(vars(tensor), name, Place(f"{place.name}.{name}", False))
         data = tensor.data
         self._note(place, tensor.data_ptr, lambda _: setattr(tensor, "data", data))
         self._note(place, lambda: tensor.requires_grad, tensor.requires_grad_)
@@ -282,6 +293,8 @@ class Watch:
         if str(scope.get("__name__")).partition(".")[0] in LIBRARIES:
             return
         self._pending.append(((function.__defaults__, function.__kwdefaults__), place))
+        for name in vars(function):
+            self._add_entry(vars(function), name, Place(f"{function.__name__}.{name}", False))
         for name in dict.fromkeys(_names_in(function.__code__)):
             if name in scope and not name.startswith("__"):
                 self._add_entry(scope, name, Place(name, False))

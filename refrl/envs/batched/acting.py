@@ -58,6 +58,7 @@ class Actor:
                 inputs[key].copy_(value)
             if memory is not None and self._initial is not None:
                 memory.copy_(choose(inputs["is_init"], self._initial, memory))
+                read = memory.clone()
             call = call or bound(taking_extras(self._policy), (observation,), self._extras)
             result = call()
             if self._deployed and isinstance(result, tuple):
@@ -68,8 +69,9 @@ class Actor:
                 if following is None or following.shape != memory.shape:
                     shape = tuple(memory.shape)
                     raise RunError(f"The policy must return its next `memory`, of shape {shape}.")
-                fields |= {"memory": memory.clone(), ("next", "memory"): following}
-                memory.copy_(following)
+                fields = {key: each.clone() for key, each in fields.items()}  # one may be its view
+                fields |= {"memory": read, ("next", "memory"): fields["memory"]}
+                memory.copy_(fields["next", "memory"])
             return moved(fields, self._copies.device)
 
         return act
