@@ -122,6 +122,7 @@ def test_each_element_gets_eagers_random_number_whatever_layout_the_compiler_pre
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_strided_operands_give_eagers_places_and_still_compile():
     def search(x, wide, flags, codes, counts):
         places = (x.T * 2).argmax(), x.T.flip(1).argmin(keepdim=True), (x.T + 1).argmax(0)

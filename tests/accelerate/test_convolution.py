@@ -110,6 +110,7 @@ def test_other_convolutions_stay_torchs(layer, shape):
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_a_compiled_network_learns_as_an_eager_one_on_two_threads(request):
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
