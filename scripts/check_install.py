@@ -19,12 +19,12 @@ from stacks import CONSTRAINTS, ROOT, build_wheel
 # Runs in the clean environment.
 TRAIN_ALL = """
 from refrl.base import catalog
-from refrl.accelerate.matmul.product import HEADER, SOURCE
+from refrl.accelerate.matmul.product import HEADERS, SOURCE
 from refrl.cli import main
 from refrl.base.settings import values_in
 
 assert catalog.ALGORITHMS.name == "algorithms", catalog.ALGORITHMS
-assert SOURCE.is_file() and HEADER.is_file(), SOURCE
+assert all(file.is_file() for file in (SOURCE, *HEADERS)), SOURCE
 for name, script in catalog.scripts().items():
     source = script.read_text(encoding="utf-8")
     task = "cartpole" if "continuous=" in source else "pendulum"

@@ -17,6 +17,7 @@ from refrl.base.errors import say
 from refrl.base.machine import cpu_is_amd, cxx_compiler
 
 SOURCE = Path(__file__).with_suffix(".cpp")
+HEADERS = [SOURCE.with_name(name) for name in ("convolution.h", "multiply.h", "vectors.h")]
 FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-mavx2", "-mfma", "-mpopcnt", "-mbmi"]
 INSTRUCTION_SETS = {"AVX2": [], "AVX512": ["-mavx512f"]}  # by torch's names, with their flags
 LEAST_SHARE = 500_000  # multiply-adds that are worth waking a thread for
@@ -69,7 +70,7 @@ def own_product() -> ctypes.CDLL | None:
 
 def load_product(instructions: str, sparse_rows: int) -> ctypes.CDLL:
     flags = [*FLAGS, *INSTRUCTION_SETS[instructions], f"-DSPARSE_ROWS={sparse_rows}"]
-    identity = [file.read_bytes() for file in (SOURCE, *sorted(SOURCE.parent.glob("*.h")))], flags
+    identity = [file.read_bytes() for file in (SOURCE, *HEADERS)], flags
     return libraries.load(identity, lambda: (_build(flags), b""))[0]
 
 
