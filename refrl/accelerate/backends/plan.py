@@ -131,6 +131,7 @@ class Program:
             self._tensors[self._given] = inputs
             self._pack(*map(Tensor.data_ptr, inputs))
             self._borrowers = inputs if lends else None
+            # So that those addresses stay valid, whatever a simulator does to the weights.
             self._kept = list(map(Tensor.untyped_storage, inputs)) if lends else []
         for step in self._steps:
             step()
