@@ -1,5 +1,6 @@
 """A function that runs compiled while that is safe, and eagerly from the moment it is not."""
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -13,11 +14,12 @@ from torch import Tensor
 from refrl.accelerate.backends.aot import Code, compile_trace
 from refrl.accelerate.backends.cuda_graph import CudaGraph
 from refrl.accelerate.backends.interpreted import interpret
-from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten, same_kind_as
+from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten, recogniser
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.trace import Trace, trace
 from refrl.accelerate.capture.watch import Watch
 from refrl.accelerate.matmul.routes import Products
+from refrl.accelerate.native.shortcuts import load_shortcuts
 from refrl.base.errors import RunError, say
 from refrl.utils.batches import put
 
@@ -65,7 +67,7 @@ class Match(NamedTuple):
     """The last graph that was looked up, and the arguments that it serves as they are."""
 
     layout: Layout
-    fits: Callable[..., bool]
+    recognises: Callable[[Any, list[Tensor]], bool]
     trace: Trace
     code: Code
 
@@ -95,17 +97,14 @@ class Accelerated:
         if not wanted or torch.compiler.is_compiling():
             return _followed_by(lend_to, partial(self._run_eagerly, args, kwargs))
         try:
-            given: list[Tensor] = []
-            layout, last, leaves = flatten((args, kwargs), given), self._match, given
+            leaves: list[Tensor] = []
             copied: list[int] = []
-            if (
-                last
-                and last.layout == layout
-                and last.fits(*given)
-                and last.trace.watch.is_current()
-            ):
+            last = self._match
+            if last and last.recognises((args, kwargs), leaves) and last.trace.watch.is_current():
                 traced, code = last.trace, last.code
             else:
+                given: list[Tensor] = []
+                layout = flatten((args, kwargs), given)
                 leaves = [leaf.contiguous() for leaf in given]
                 traced, code = self._graph_for(layout, leaves)
                 copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
@@ -161,7 +160,7 @@ class Accelerated:
                 known = self.graphs[signature] = self._capture(known, layout, leaves)
             self._accelerator.seconds += time.perf_counter() - started
             self._unchecked.discard(signature)
-        self._match = Match(layout, same_kind_as(leaves), *known)
+        self._match = Match(layout, recogniser(layout, leaves), *known)
         return known
 
     def _capture(
@@ -174,6 +173,8 @@ class Accelerated:
             return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
+        if self._accelerator.builds and not on_gpu and sys.platform == "linux":
+            load_shortcuts()
         traced = trace(self.__wrapped__, layout, leaves)
         build = CudaGraph if on_gpu else compile_trace if self._accelerator.builds else interpret
         return traced, build(traced, leaves, self._accelerator.products, self.name)

@@ -2,6 +2,9 @@
 
 import ctypes
 import hashlib
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +13,7 @@ import torch
 from filelock import FileLock
 
 from refrl.base.files import cache_dir, replacing
-from refrl.base.machine import cpu_identity
+from refrl.base.machine import cpu_identity, cxx_compiler
 
 
 def path_for(identity: Any) -> Path:
@@ -32,6 +35,22 @@ def load(identity: Any, build: Callable[[], tuple[bytes, bytes]]) -> tuple[ctype
                 with replacing(path.with_suffix(".notes")) as file:
                     file.write(hashlib.sha256(library + notes).digest() + notes)
     return ctypes.CDLL(str(path)), notes
+
+
+def from_source(source: Path, flags: list[str]) -> ctypes.CDLL:
+    """One of refrl's own, from a file and the headers beside it. Raises `OSError` if that fails."""
+
+    def build() -> tuple[bytes, bytes]:
+        with tempfile.TemporaryDirectory(prefix="refrl-") as scratch:
+            library = Path(scratch, "library.so")
+            command = [cxx_compiler(), str(source), "-shared", "-fPIC", *flags, "-o", str(library)]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            if result.returncode:
+                raise OSError(f"{command[0]} could not build {source.name}: {result.stderr[:600]}")
+            return library.read_bytes(), b""
+
+    files = source, *sorted(source.parent.glob("*.h"))
+    return load(([file.read_bytes() for file in files], flags, sys.version), build)[0]
 
 
 def _checked_notes(path: Path) -> bytes | None:

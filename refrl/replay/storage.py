@@ -10,6 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import TensorStorage
 
+from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.base.transfer import Fields, fetch, is_at_hand, send
 from refrl.datasets.transitions import Film
 from refrl.envs.episodes import EPISODE_TOTALS
@@ -110,17 +111,16 @@ class Steps(TensorStorage):
     def append(self, steps: TensorDict, order: Order = Order.COLLECTED) -> Tensor:
         """Store a batch [stream, time] that fits the ring, and return its slots."""
         (streams, length), given = steps.batch_size, stored_fields(steps)
-        placed = fetch(given) if self._on_cpu else send([given], self.device)[0]
-        fields = dict(zip(placed, map(_by_time, map(self._view, placed.values())), strict=True))
+        fields = dict(fetch(given) if self._on_cpu else send([given], self.device)[0])
         numbers = np.arange(self.written, self.written + streams * length)
         slots = numbers % self.max_size
-        spans = torch.as_tensor(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
+        spans = _by_time(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1
         if self._linked:
             keys = [key for key in self._frames if self._on_cpu or is_at_hand(given[key])]
             if order != Order.COLLECTED:
-                keys = [end for key in _observed(placed) for end in (key, next_of(key))]
+                keys = [end for key in _observed(fields) for end in (key, next_of(key))]
             on_host = fetch(
-                {key: (placed if self._on_cpu else given)[key] for key in ("is_init", DONE, *keys)}
+                {key: (fields if self._on_cpu else given)[key] for key in ("is_init", DONE, *keys)}
             )
             seen = {key: _by_time(leaf.numpy(force=True)) for key, leaf in on_host.items()}
             starts, ends = seen["is_init"].ravel(), seen[DONE].ravel()
@@ -129,10 +129,11 @@ class Steps(TensorStorage):
                 ends = ends | (spans > 1)
             previous = self._link(numbers, streams, starts, ends, order)
             for key, frames in self._frames.items():
-                before, after = (torch.as_tensor(fields.pop(end)) for end in (key, next_of(key)))
+                before, after = (_by_time(fields.pop(end)) for end in (key, next_of(key)))
                 frames.add(numbers, previous, before, after, seen.get(key))
         self._note_spans(slots, spans)
-        self._write(fields, self.written % self.max_size)
+        if not shortcuts.put(self._leaves, start := self.written % self.max_size, fields):
+            self._write({key: _by_time(self._view(leaf)) for key, leaf in fields.items()}, start)
         self.written += len(numbers)
         self._len = min(self.written, self.max_size)
         return torch.from_numpy(slots)
@@ -263,11 +264,9 @@ class Steps(TensorStorage):
 
     def read(self, where: Fields) -> Fields:
         """The transitions that `locate` found. `where` is on the storage's device."""
-        first = self._view(where["first"])
-        last = self._view(where["last"]) if "last" in where else first
-        fields = {}
-        for key, view in self._views.items():
-            rows = last if key[0] == "next" else first
+        fields = ("last" not in where and shortcuts.take(self._leaves, where["first"])) or {}
+        for key, view in () if fields else self._views.items():
+            rows = self._view(where["last" if key[0] == "next" and "last" in where else "first"])
             fields[key] = torch.from_numpy(view.take(rows, 0)) if self._on_cpu else view[rows]
         fields[SPAN] = where["counts"]
         for key in self._summed if self._n_step > 1 else ():

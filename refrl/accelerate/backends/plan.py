@@ -1,12 +1,12 @@
 """The calls that compiled code makes, as data, and the program that repeats them.
 
 It is to a CPU what a CUDA graph is to a GPU: buffers are allocated once, and a run of kernels is
-one call into C++. Only what Inductor leaves to torch, such as a random draw, goes through Python.
+one call into C++. Only what Inductor leaves to torch, such as a large draw, goes through Python.
 """
 
 import ctypes
+import math
 import re
-import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,7 +18,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from refrl.accelerate.native.shortcuts import shortcuts
+
 NOWHERE = 0  # the buffer at address 0, so that an offset into it is a plain number
+FEW = 16  # from so many on, torch draws normal numbers in another way
+DRAWN = {"normal_": torch.float32, "uniform_": torch.float32, "random_": torch.int64}  # draws.h
 
 
 class View(NamedTuple):
@@ -103,6 +107,16 @@ def caller(
     return call
 
 
+def _as_kernel(step: Kernel | Operation) -> Kernel | Operation:
+    """A draw of a few numbers, which through torch would take as long as a small network."""
+    if isinstance(step, Operation) and (name := step.name.removeprefix("Tensor.")) in DRAWN:
+        view, *numbers = step.args
+        count, is_standard = math.prod(view.shape), name == "random_" or numbers in ([], [0, 1])
+        if count < FEW and view.dtype == DRAWN[name] and is_standard:
+            return Kernel(name, [view[:2], *[(NOWHERE, int(n)) for n in (count, *numbers)]])
+    return step
+
+
 class Program:
     """`fixed` are the last inputs, which are the same in every call."""
 
@@ -110,13 +124,15 @@ class Program:
         self._tensors: list[Any] = [None] * plan.buffers
         self._addresses = array("q", [0] * plan.buffers)
         self._given = slice(1, 1 + plan.inputs - len(fixed))
-        words = struct.Struct(f"{plan.inputs - len(fixed)}q")
-        self._pack = partial(words.pack_into, self._addresses, self._addresses.itemsize)
+        self._given_addresses = memoryview(self._addresses)[self._given].cast("B")
         self._borrowers: list[Tensor] | None = None
         own = allocate(plan) | plan.constants | dict(enumerate(fixed, self._given.stop))
         for buffer, tensor in own.items():
             self._tensors[buffer], self._addresses[buffer] = tensor, tensor.data_ptr()
         self._steps: list[Callable[[], Any]] = []
+        if shortcuts.library:
+            plan = plan._replace(steps=list(map(_as_kernel, plan.steps)))
+            libraries = [*libraries, shortcuts.library]
         for kind, group in groupby(plan.steps, type):
             steps: list[Any] = list(group)
             if kind is Kernel:
@@ -129,13 +145,13 @@ class Program:
         """`weight.data = ...` changes an address. A borrower's list is read only once."""
         if inputs is not self._borrowers:
             self._tensors[self._given] = inputs
-            self._pack(*map(Tensor.data_ptr, inputs))
+            self._given_addresses[:] = shortcuts.addresses(inputs)
             self._borrowers = inputs if lends else None
             # So that those addresses stay valid, whatever a simulator does to the weights.
             self._kept = list(map(Tensor.untyped_storage, inputs)) if lends else []
         for step in self._steps:
             step()
-        return self._outputs() if lends else list(map(Tensor.clone, self._outputs()))
+        return self._outputs() if lends else shortcuts.copies(self._outputs())
 
     def _operation(self, step: Operation) -> Callable[[], Any]:
         function, allocated = attrgetter(step.name)(torch), step.results

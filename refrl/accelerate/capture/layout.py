@@ -7,6 +7,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
+from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.utils.batches import as_batch
 
 Layout = tuple[Any, ...]
@@ -46,6 +47,18 @@ def flatten(value: Any, leaves: list[Tensor]) -> Layout:
 def same_kind_as(tensors: list[Tensor]) -> Callable[..., bool]:
     """A test, in C, of so many tensors' shapes, strides, dtypes, devices and `requires_grad`."""
     return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def recogniser(layout: Layout, leaves: list[Tensor]) -> Callable[[Any, list[Tensor]], bool]:
+    """Like `flatten`, but it answers whether the value has this layout, and tensors like these.
+
+    It holds while `layout` lives. It may miss an equal value, such as one with keys made anew.
+    """
+    if describe := shortcuts.describe_arguments:
+        known = describe(builder(layout)(iter(leaves)), [])
+        return lambda value, found: describe(value, found) == known
+    fits = same_kind_as(leaves)
+    return lambda value, found: flatten(value, found) == layout and fits(*found)
 
 
 def builder(layout: Layout) -> Callable[[Iterator[Tensor]], Any]:

@@ -17,6 +17,7 @@ from omegaconf import Container, Node
 from torch._C._dynamo.guards import dict_version
 
 from refrl.accelerate.capture.layout import same_kind_as
+from refrl.accelerate.native.shortcuts import shortcuts
 
 TORCH_FAMILY = {"torch", "torchrl", "tensordict"}
 LIBRARIES = {*TORCH_FAMILY, "numpy", "omegaconf", "hydra", "gymnasium", *sys.stdlib_module_names}
@@ -106,12 +107,23 @@ class Watch:
         self._versions = list(map(dict_version, self._dicts))
         # `weight.data = ...` may bring other strides, and a graph reads memory by the old ones.
         self._has_same_layouts = functools.partial(same_kind_as(self.tensors), *self.tensors)
+        dicts = self._dicts + [each for each in self._empty if isinstance(each, dict)]
+        others = self._sequences + [each for each in self._empty if not isinstance(each, dict)]
+        self._described: tuple[Any, Any, Any] = dicts, others, self.tensors
+        self._description = b""  # of those, when they last passed the check
 
     def has_moments_of(self, other: "Watch") -> bool:
         """Whether both saw the same optimisers, with the very same tensors for their state."""
         return list(map(id, self._moments)) == list(map(id, other._moments))
 
     def is_current(self) -> bool:
+        if (description := shortcuts.describe_state(*self._described)) != self._description:
+            if not self._has_same_objects():
+                return False
+            self._description = description or b""
+        return not self._values or all(value.read() == value.was for value in self._values)
+
+    def _has_same_objects(self) -> bool:
         # Any write to a dict gives it a new version, so only then are the entries compared.
         if (versions := list(map(dict_version, self._dicts))) != self._versions:
             if not self._has_same_entries():
@@ -122,7 +134,6 @@ class Watch:
             and list(map(len, self._sequences)) == self._sizes
             and all(map(is_, chain(*self._sequences), self._items))
             and self._has_same_layouts()
-            and (not self._values or all(value.read() == value.was for value in self._values))
         )
 
     def _has_same_entries(self) -> bool:

@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import subprocess
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +10,11 @@ import torch
 from torch import Tensor
 
 from refrl.accelerate import libraries
-from refrl.accelerate.capture.layout import NotCapturable
 from refrl.base.errors import say
-from refrl.base.machine import cpu_is_amd, cxx_compiler
+from refrl.base.machine import cpu_is_amd
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-HEADERS = [SOURCE.with_name(name) for name in ("convolution.h", "multiply.h", "vectors.h")]
-FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-mavx2", "-mfma", "-mpopcnt", "-mbmi"]
+FLAGS = ["-O3", "-std=c++17", "-mavx2", "-mfma", "-mpopcnt", "-mbmi"]
 INSTRUCTION_SETS = {"AVX2": [], "AVX512": ["-mavx512f"]}  # by torch's names, with their flags
 LEAST_SHARE = 500_000  # multiply-adds that are worth waking a thread for
 
@@ -63,22 +59,11 @@ def own_product() -> ctypes.CDLL | None:
     sparse_rows = 2 if instructions == "AVX512" and not cpu_is_amd() else 1
     try:
         return load_product(instructions, sparse_rows)
-    except NotCapturable as error:
+    except OSError as error:
         say(f"Warning: torch's matrix products are used, because {error}")
         return None
 
 
 def load_product(instructions: str, sparse_rows: int) -> ctypes.CDLL:
     flags = [*FLAGS, *INSTRUCTION_SETS[instructions], f"-DSPARSE_ROWS={sparse_rows}"]
-    identity = [file.read_bytes() for file in (SOURCE, *HEADERS)], flags
-    return libraries.load(identity, lambda: (_build(flags), b""))[0]
-
-
-def _build(flags: list[str]) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="refrl-") as scratch:
-        library = Path(scratch, "product.so")
-        command = [cxx_compiler(), str(SOURCE), *flags, "-o", str(library)]
-        compiler = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-        if compiler.returncode:
-            raise NotCapturable(f"{command[0]} could not build {SOURCE.name}: {compiler.stderr}")
-        return library.read_bytes()
+    return libraries.from_source(SOURCE, flags)
