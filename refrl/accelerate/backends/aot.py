@@ -26,7 +26,8 @@ from refrl.base.machine import cxx_compiler
 
 # From inputs to outputs. If the flag allows it to lend them, its next call may overwrite those.
 Code = Callable[[list[Tensor], bool], list[Tensor]]
-RECIPE = ("record.py", "plan.py", "rules.py", "runner.cpp")  # a build depends on these files too
+# A build depends on these files too.
+RECIPE = ("record.py", "inductor.py", "plan.py", "rules.py", "runner.cpp")
 
 
 def has_compiler() -> bool:

@@ -5,13 +5,9 @@ makes and frees a tensor for every buffer in every call.
 """
 
 import ctypes
-import gc
-import logging
 import tempfile
-import warnings
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,25 +17,14 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from refrl.accelerate.backends.inductor import configured
 from refrl.accelerate.backends.plan import NOWHERE, Kernel, Operation, Plan, Program, View, caller
-from refrl.accelerate.backends.rules import mend
 from refrl.accelerate.capture.dry_run import dry_run
 from refrl.accelerate.capture.no_waits import replaced
 from refrl.accelerate.matmul.product import CALLS
 from refrl.base.global_rng import forked_randomness
 
 RUNNER = Path(__file__).with_name("runner.cpp")
-OPTIONS = {
-    "fallback_random": True,  # eager's random numbers, from eager's generator
-    "compile_threads": 1,  # no pool of processes for a killed run to leave behind
-    "cpp.vec_isa_ok": True,  # trust the CPU's flags instead of compiling test programs
-    "fx_graph_cache": False,
-    "cpp_cache_precompile_headers": False,  # that takes as long as reading them for four graphs
-    "post_grad_custom_post_pass": mend,
-    "aot_inductor.enable_line_tables": False,
-}
-if torch.__version__ < "2.13":  # these passes would swap random draws, which 2.13 holds in order
-    OPTIONS |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
 aten = torch.ops.aten
 # As torch itself draws them, but in place: through `torch.ops`, one takes longer than the network.
 DRAWS: dict[Any, Callable[..., tuple[Any, ...]]] = {
@@ -133,32 +118,28 @@ def record(
     from torch._inductor.exc import CppCompileError
 
     try:  # vectorised also where an operand is strided, for which a rare loop gets invalid C++
-        return _record(
-            graph, examples, libraries, OPTIONS | {"cpp.enable_tiling_heuristics": False}
-        )
+        return _record(graph, examples, libraries, {"cpp.enable_tiling_heuristics": False})
     except CppCompileError:
-        return _record(graph, examples, libraries, OPTIONS)
+        return _record(graph, examples, libraries, {})
 
 
 def _record(
     graph: fx.GraphModule,
     examples: list[Tensor],
     libraries: list[ctypes.CDLL],
-    wanted: dict[str, Any],
+    options: dict[str, Any],
 ) -> tuple[bytes, Plan]:
-    from torch._inductor import compile, config
+    from torch._inductor import compile
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import CppCodeCache
     from torch._inductor.utils import fresh_cache
 
-    known = config.get_config_copy()  # older releases lack some options, and do without them
-    options = {name: value for name, value in wanted.items() if name in known}
     recorder, inputs = Recorder(), list(map(_copy, examples))
     # Inductor works in a folder of its own, so a kill can leave nothing half-written for later.
     with tempfile.TemporaryDirectory(prefix="refrl-", ignore_cleanup_errors=True) as scratch:
-        with _quiet(), fresh_cache(dir=scratch, delete=False), config.patch(options):
+        with fresh_cache(dir=scratch, delete=False), configured(options):
             stand_in = replaced(AsyncCompile, "cpp_pybinding", staticmethod(recorder.add_kernel))
-            with stand_in, forked_randomness(), torch.no_grad(), _keeping_garbage():
+            with stand_in, forked_randomness(), torch.no_grad():
                 function = compile(graph, [*inputs])
             recorder.libraries = [CppCodeCache.load(recorder.source), *libraries]
         library = Path(recorder.libraries[0]._name).read_bytes()
@@ -183,27 +164,3 @@ def _copy(tensor: Tensor) -> Tensor:
     """With the same strides, at the start of a storage of its own."""
     memory = tensor.detach().as_strided([extent(tensor)], [1]).clone()
     return memory.as_strided(tensor.shape, tensor.stride()).detach()
-
-
-@contextmanager
-def _keeping_garbage() -> Iterator[None]:
-    """Python would search Inductor's many objects for cycles again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(0)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Inductor's warnings concern its own internals; its failures are raised."""
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
