@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict
@@ -24,7 +23,7 @@ from refrl.replay.episodes import EpisodeHold
 from refrl.replay.frames import Frames
 from refrl.replay.memory import Memory
 from refrl.replay.samplers import Prioritized, Uniform
-from refrl.replay.storage import Order, Steps, ones
+from refrl.replay.storage import Order, Steps
 from refrl.utils.batches import nest
 
 BOOKKEEPING_BYTES = 40  # of a step: reward, flags, links and priority
@@ -199,9 +198,8 @@ class Replay(ReplayBuffer):
             self._sampler.beta = self._first_beta + (1 - self._first_beta) * min(progress, 1)
         self._samples += 1
         index, info = self._sampler.sample(self._steps, size)
-        if (weight := info.get("priority_weight")) is None:
-            weight = torch.from_numpy(ones(size, np.float32))
-        return self._steps.locate(index.numpy()) | {"weight": weight}
+        where = self._steps.locate(index)
+        return where | {"weight": info["priority_weight"]} if "priority_weight" in info else where
 
     def batches_due(self) -> Iterator[TensorDict]:
         """`optim.utd_ratio` samples for each new frame past the warm-up."""

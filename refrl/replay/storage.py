@@ -1,5 +1,6 @@
 """A ring of steps in time order, linked so that n-step returns are index arithmetic."""
 
+import functools
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
@@ -48,11 +49,10 @@ def _by_time(values: Any) -> Any:
     return values[0] if len(values) == 1 else values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
 
 
-def ones(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
-    """`np.ones`, at a third of its cost."""
-    array: np.ndarray = np.empty(shape, dtype)
-    array.fill(1)
-    return array
+@functools.lru_cache(8)
+def _ones(size: int) -> list[Tensor]:
+    """The counts and the weights of a plain sample, to be copied."""
+    return [*map(torch.from_numpy, (np.ones((size, 1), np.int64), np.ones(size, np.float32)))]
 
 
 class Steps(TensorStorage):
@@ -244,12 +244,16 @@ class Steps(TensorStorage):
         if not (isinstance(index, Tensor) and index.ndim == 1):
             slots = torch.arange(len(self))[index]
             return self.get(slots.flatten()).reshape(slots.shape)
-        (where,) = send([self.locate(index.numpy(force=True))], self.device)
+        (where,) = send([self.locate(index.cpu())], self.device)
         return nest(self.read(where), index.shape)
 
-    def locate(self, first: np.ndarray) -> Fields:
+    def locate(self, index: Tensor) -> Fields:
         """The part of reading that follows the links, which are on the host."""
-        where = {"first": first, "counts": ones((len(first), 1), np.int64)}
+        counts, weight = shortcuts.copies(_ones(index.shape[0]))
+        if not self._linked and self._spans is None:
+            return {"first": index, "counts": counts, "weight": weight}
+        first = index.numpy()
+        where = {"first": first, "counts": counts.numpy(), "weight": weight.numpy()}
         if self._n_step > 1:
             chain, taken = self._chain(first)
             where |= {"last": chain[:, -1], "counts": taken.sum(1, keepdims=True)}

@@ -1,5 +1,6 @@
 // The kernels that product.py offers, as runner.cpp calls them.
 #include "convolution.h"
+#include "dots.h"
 #include "multiply.h"
 
 namespace {
@@ -27,12 +28,13 @@ void share(const Convolution& x, int part, int parts) {
 
 // Threads share the rows of the whole batch, which changes no bit.
 extern "C" void product(const Product& x, int part, int parts) {
+  bool as_dots = x.columns <= MAX_DOT_COLUMNS && x.a.column_stride == 1 && x.b.row_stride == 1;
   long all = x.batch * x.rows, end = all * (part + 1) / parts;
   for (long row = all * part / parts, count; row < end; row += count) {
     long n = row / x.rows, first = row % x.rows;
     count = std::min(x.rows - first, end - row);
     Target result{x.result + row * x.columns, x.columns, x.columns, false};
-    multiply(x.a[n].from(first, 0), x.b[n], result, count, x.depth);
+    (as_dots ? dots : multiply)(x.a[n].from(first, 0), x.b[n], result, count, x.depth);
   }
 }
 

@@ -92,8 +92,8 @@ def _rearranged_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _own_product(a: Tensor, b: Tensor) -> Tensor:
-    """With a vector on either side it is a sum, which Inductor fuses with its neighbours."""
-    if 1 in (*a.shape[-2:], b.shape[-1]):
+    """With a vector it is a sum, which Inductor fuses; but a layer for one row is faster here."""
+    if 1 in (a.shape[-1], b.shape[-1]) or (a.shape[-2] == 1 and b.stride(-2) != 1):
         return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
     if a.ndim == 2:
         return _own_product(a[None], b[None])[0]

@@ -8,6 +8,10 @@
 
 namespace {
 
+__m256i first_lanes(long count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
 #ifdef __AVX512F__
 
 using Vector = __m512;
@@ -31,10 +35,6 @@ uint64_t non_zero_lanes(Vector x) { return _mm512_cmp_ps_mask(x, Vector{}, _CMP_
 
 using Vector = __m256;
 constexpr long LANES = 8, REGISTERS = 16;
-
-__m256i first_lanes(long count) {
-  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
 
 Vector load(const float* from, long count = LANES) {
   return count >= LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
