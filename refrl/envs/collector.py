@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 from tensordict import TensorDict
 from torch import Tensor
 
+from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.base.errors import Diverged, say
 from refrl.base.seeds import make_generator
 from refrl.base.transfer import Fields, send
@@ -22,33 +23,12 @@ from refrl.envs.env import Env
 from refrl.envs.episodes import EPISODE_TOTALS, INFO
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Simulators
-from refrl.envs.observations import Observations
 from refrl.envs.policy_call import Arrays, Inputs, Policy
-from refrl.envs.records import MASK, Records, field_of, next_of, unpack
+from refrl.envs.records import MASK, is_finite, next_of, unpack
 from refrl.envs.small_codes import SmallCodes
 from refrl.utils.batches import leaves_of, nest
 
 FLOAT32_MAX = 3.4e38
-FEW = 32  # numbers, which Python adds up before NumPy has begun
-
-
-def _finiteness_test(size: int) -> Callable[[np.ndarray], bool]:
-    """One sum, at a fraction of the cost of `np.isfinite(x).all()`."""
-    if size <= FEW:
-        return lambda values: math.isfinite(sum(values.ravel().tolist()))
-    small = np.full(size, 1e-6, np.float32)  # so that finite values cannot overflow
-    return lambda values: math.isfinite(small.dot(values.ravel()))
-
-
-def _frame_test(observations: Observations | Records) -> Callable[[np.ndarray], bool]:
-    tests = {
-        field_of(key): _finiteness_test(math.prod(part.shape))
-        for key, part in observations.arrays.items()
-        if part.dtype != np.uint8
-    }
-    if tests and isinstance(observations, Observations):
-        return tests["observation"]
-    return lambda frame: all(test(frame[name]) for name, test in tests.items())
 
 
 class Collector:
@@ -65,18 +45,14 @@ class Collector:
         self._simulators = cast(Simulators, env.simulators)
         env.collectors.append(self)
 
-        observations, actions, count = env.spaces.observations, env.spaces.actions, env.num_envs
-        inputs = self._inputs = Inputs(policy, observations, count, memory)
+        observations = env.spaces.observations
+        inputs = self._inputs = Inputs(policy, observations, env.num_envs, memory)
         self._observation, self._is_init = inputs.frames, inputs.is_init
         on_copy = acts_on_cpu_copy(cfg, policy, bool(observations.images))
         self._copy = CpuCopy(policy) if on_copy else None
         self._sent: Fields | None = None
         self._small_codes = SmallCodes(env, self._total)
         self._totals_dtype = np.float32 if self._device.type == "mps" else np.float64
-        self._observation_ok = _frame_test(observations)
-        self._actions_ok: Callable[[np.ndarray], bool] = lambda _: True
-        if actions.is_continuous:
-            self._actions_ok = _finiteness_test(count * actions.shape[0])
 
     def __iter__(self) -> Iterator[TensorDict]:
         no_grad, as_it_is = torch.no_grad(), nullcontext()
@@ -101,7 +77,7 @@ class Collector:
             for i, first in enumerate(simulators.reset()):
                 self._begin_episode(i, first)
             self._started = True
-        current, starting, observation_ok = self._observation, self._is_init, self._observation_ok
+        current, starting = self._observation, self._is_init
         shape, actions, mask = (len(current), length), spaces.actions, spaces.mask
         legal = current[MASK] if mask else None
         observation = np.empty(shape + current.shape[1:], current.dtype)
@@ -115,10 +91,12 @@ class Collector:
 
         for t in range(length):
             observation[:, t] = current
-            for key, value in act().items():
-                if t == 0:
-                    chosen[key] = np.empty(shape + value.shape[1:], value.dtype)
-                chosen[key][:, t] = value
+            answer = act()
+            if t == 0:
+                chosen = {k: np.empty(shape + v.shape[1:], v.dtype) for k, v in answer.items()}
+            if not shortcuts.store(chosen, t, answer):
+                for key, value in answer.items():
+                    chosen[key][:, t] = value
             if any_starting:
                 is_init[:, t], starting[:], any_starting = starting, False, False
             action = chosen["action"][:, t]
@@ -126,12 +104,12 @@ class Collector:
                 action[...] = spaces.random_actions(self._generator, len(current), legal)
             if mask:
                 mask.enforce(current[MASK], action)
-            if not self._actions_ok(action):
+            if not is_finite(action):
                 raise Diverged(f"the policy's action is not finite at frame {self.frames + 1}")
 
             for i, step in enumerate(simulators.step(actions.decode(action))):
                 self.frames += world.size
-                if not (observation_ok(step.observation) and abs(step.reward) < FLOAT32_MAX):
+                if not (is_finite(step.observation) and abs(step.reward) < FLOAT32_MAX):
                     culprit = "observation" if abs(step.reward) < FLOAT32_MAX else "reward"
                     raise Diverged(f"the {culprit} is not finite at frame {self.frames}")
                 current[i] = successor[i, t] = step.observation
@@ -163,7 +141,7 @@ class Collector:
         return nest(dict(zip(chosen, map(torch.from_numpy, chosen.values()), strict=True)), shape)
 
     def _begin_episode(self, index: int, observation: np.ndarray) -> None:
-        if not self._observation_ok(observation):
+        if not is_finite(observation):
             raise Diverged(f"the observation from reset() is not finite at frame {self.frames}")
         self._observation[index], self._is_init[index] = observation, True
 

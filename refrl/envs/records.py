@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.base.errors import InputError
 from refrl.envs.fitting import fitted
 from refrl.envs.observations import Observations, is_image, layout_of_space, misfit
 
 MASK = "action_mask"
+FEW = 64  # numbers, which Python adds up before NumPy has begun
 
 
 def field_of(key: Any) -> str:
@@ -139,6 +141,10 @@ def observations_of(
 
 
 def is_finite(frame: np.ndarray) -> bool:
+    if shortcuts.surely_finite(frame):
+        return True
     if frame.dtype.names:
         return all(is_finite(frame[name]) for name in frame.dtype.names)
-    return frame.dtype.kind != "f" or math.isfinite(frame.sum(dtype=np.float64))
+    if frame.size <= FEW:
+        return math.isfinite(sum(frame.ravel().tolist()))
+    return frame.dtype.kind != "f" or bool(np.isfinite(frame).all())

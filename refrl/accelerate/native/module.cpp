@@ -1,4 +1,5 @@
 // Offers the headers' functions to shortcuts.py.
+#include "arrays.h"
 #include "describe.h"
 #include "draws.h"
 #include "rows.h"
@@ -18,12 +19,14 @@ PyObject* checked(PyObject*, PyObject* const* args, Py_ssize_t count) {
 }
 
 #define OFFER(name, arity) {#name, (PyCFunction)checked<name, arity>, METH_FASTCALL}
-PyMethodDef offered[] = {OFFER(describe_arguments, 2), OFFER(describe_state, 3), OFFER(take, 2),
-                         OFFER(put, 3), OFFER(addresses, 1), OFFER(copies, 1)};
+PyMethodDef offered[] = {
+    OFFER(describe_arguments, 2), OFFER(describe_state, 3), OFFER(addresses, 1), OFFER(copies, 1),
+    OFFER(surely_finite, 1),      OFFER(store, 3),          OFFER(take, 2),      OFFER(put, 3)};
 
 }  // namespace
 
 extern "C" PyObject* functions(PyTypeObject* tensors, PyTypeObject* batches, int word) {
+  import_array();
   tensor_type = tensors, batch_type = batches, place = word;
   PyObject* result = PyDict_New();
   for (PyMethodDef& each : offered)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -27,6 +28,8 @@ class Shortcuts:
     library: ctypes.CDLL | None = None
     describe_arguments: Callable[[Any, list[Tensor]], bytes] | None = None
     describe_state: Callable[[list[Any], list[Any], list[Tensor]], bytes | None] = lambda *_: None
+    surely_finite: Callable[[np.ndarray], bool] = lambda _: False
+    store: Callable[[dict[Any, Any], int, dict[Any, np.ndarray]], bool] = lambda *_: False
     take: Callable[[Fields, Tensor], Fields | None] = lambda *_: None
     put: Callable[[Fields, int, Fields], bool] = lambda *_: False
     addresses: Callable[[list[Tensor]], bytes] = lambda tensors: bytes(
@@ -43,6 +46,7 @@ def load_shortcuts() -> None:
     """Build them for this Python and torch, or say once why that failed."""
     home, python = Path(torch.__file__).parent, sysconfig.get_path("include")
     flags = ["-O1", "-std=c++20", "-w", f"-I{python}", f"-I{home / 'include'}", f"-L{home / 'lib'}"]
+    flags += [f"-I{np.get_include()}", f'-DNUMPY="{np.__version__}"']  # another needs a new build
     flags += ["-lc10", "-ltorch_cpu", "-ltorch_python"]
     try:
         library = libraries.from_source(SOURCE, flags)
