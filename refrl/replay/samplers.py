@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torchrl.data.replay_buffers import Sampler
 
+from refrl.accelerate.native.shortcuts import shortcuts
+
 FAN_OUT = 32  # NumPy's cost is per level, so the tree is wide and shallow
 LEAST_ERROR = 1e-6  # so that no step becomes impossible to draw
 
@@ -17,7 +19,10 @@ class Uniform(Sampler):
         self._generator = generator
 
     def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, dict[str, Any]]:
-        return torch.from_numpy(self._generator.integers(len(storage), size=batch_size)), {}
+        index = shortcuts.integers(self._generator.bit_generator.capsule, len(storage), batch_size)
+        if index is None:
+            index = torch.from_numpy(self._generator.integers(len(storage), size=batch_size))
+        return index, {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"generator": self._generator.bit_generator.state}

@@ -21,7 +21,8 @@ PyObject* checked(PyObject*, PyObject* const* args, Py_ssize_t count) {
 #define OFFER(name, arity) {#name, (PyCFunction)checked<name, arity>, METH_FASTCALL}
 PyMethodDef offered[] = {
     OFFER(describe_arguments, 2), OFFER(describe_state, 3), OFFER(addresses, 1), OFFER(copies, 1),
-    OFFER(surely_finite, 1),      OFFER(store, 3),          OFFER(take, 2),      OFFER(put, 3)};
+    OFFER(surely_finite, 1),      OFFER(store, 3),          OFFER(take, 2),      OFFER(put, 3),
+    OFFER(integers, 3)};
 
 }  // namespace
 

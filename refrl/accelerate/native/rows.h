@@ -2,10 +2,29 @@
 #pragma once
 #include "tensors.h"
 
+#include <numpy/random/bitgen.h>
+
 namespace {
 
 int64_t row_bytes(const c10::TensorImpl& x) {
   return c10::multiply_integers(x.sizes().slice(1)) * x.itemsize();
+}
+
+// integers(capsule, high, size): what NumPy's `Generator.integers` draws (Lemire, 2019), from the
+// bit generator that has this capsule. None where it has another method.
+PyObject* integers(PyObject* const* args) {
+  auto* bits = static_cast<bitgen_t*>(PyCapsule_GetPointer(args[0], "BitGenerator"));
+  int64_t high = PyLong_AsLongLong(args[1]), size = PyLong_AsLongLong(args[2]);
+  if (PyErr_Occurred()) throw PythonError();
+  if (high < 2 || high > UINT32_MAX) Py_RETURN_NONE;
+  Owned result = empty({size}, caffe2::TypeMeta::Make<int64_t>());
+  auto* numbers = reinterpret_cast<int64_t*>(bytes_of(result.get()));
+  uint32_t surplus = (int64_t(1) << 32) % high;  // draws that would favour some numbers
+  for (int64_t i = 0; i < size;) {
+    uint64_t scaled = uint64_t(bits->next_uint32(bits->state)) * high;
+    if (uint32_t(scaled) >= surplus) numbers[i++] = scaled >> 32;
+  }
+  return result.release();
 }
 
 // take(fields, rows): each field's `index_select(0, rows)`. None for tensors that it cannot read.

@@ -30,6 +30,7 @@ class Shortcuts:
     describe_state: Callable[[list[Any], list[Any], list[Tensor]], bytes | None] = lambda *_: None
     surely_finite: Callable[[np.ndarray], bool] = lambda _: False
     store: Callable[[dict[Any, Any], int, dict[Any, np.ndarray]], bool] = lambda *_: False
+    integers: Callable[[Any, int, int], Tensor | None] = lambda *_: None
     take: Callable[[Fields, Tensor], Fields | None] = lambda *_: None
     put: Callable[[Fields, int, Fields], bool] = lambda *_: False
     addresses: Callable[[list[Tensor]], bytes] = lambda tensors: bytes(
