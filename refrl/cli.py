@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -108,6 +109,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if args.command == "list":
         _list()
     elif args.command == "train":
+        # Before torch loads. Its idle threads would spin on the cores that simulators need.
+        if "OMP_WAIT_POLICY" not in os.environ:
+            os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         script = catalog.load_script(catalog.find_script(args.algorithm))
         if not hasattr(script, "main"):
             raise InputError(f"{args.algorithm} has no function `main`.")

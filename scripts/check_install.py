@@ -19,12 +19,16 @@ from stacks import CONSTRAINTS, ROOT, build_wheel
 # Runs in the clean environment.
 TRAIN_ALL = """
 from refrl.base import catalog
-from refrl.accelerate.matmul.product import HEADERS, SOURCE
+from refrl.accelerate.matmul.product import own_product
+from refrl.accelerate.native.shortcuts import load_shortcuts, shortcuts
+from refrl.accelerate.choice import can_run_own_product
 from refrl.cli import main
 from refrl.base.settings import values_in
 
 assert catalog.ALGORITHMS.name == "algorithms", catalog.ALGORITHMS
-assert all(file.is_file() for file in (SOURCE, *HEADERS)), SOURCE
+if can_run_own_product():  # the wheel has all that they are built from
+    load_shortcuts()
+    assert own_product() and shortcuts.library
 for name, script in catalog.scripts().items():
     source = script.read_text(encoding="utf-8")
     task = "cartpole" if "continuous=" in source else "pendulum"

@@ -90,6 +90,14 @@ def _keep_absl_off_the_captured_stream():
         absl.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
+@pytest.fixture(autouse=True)
+def _unload_shortcuts():
+    """A capture loads them for the process. Each test starts without, whatever ran before it."""
+    yield
+    if module := sys.modules.get("refrl.accelerate.native.shortcuts"):
+        vars(module.shortcuts).update(vars(module.Shortcuts()))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _no_waiting_for_the_disk():
     """A sync matters only in a power cut. The processes that tests start still make theirs."""
@@ -107,7 +115,7 @@ def train(tmp_path):
 
 @pytest.fixture
 def uncompiled_graphs(monkeypatch):
-    """Run captured graphs as they are. All the guards apply, but no C++ is built."""
+    """Run captured graphs as they are. All the guards apply, but no graph is compiled."""
     import torch
 
     def run_as_it_is(trace, *_):

@@ -1,6 +1,5 @@
 """A function that runs compiled while that is safe, and eagerly from the moment it is not."""
 
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -173,7 +172,7 @@ class Accelerated:
             return self._retrace(old, partial(trace, self.__wrapped__, layout, leaves)), code
         if len(self.graphs) == MAX_GRAPHS:
             raise NotCapturable(f"it was called with more than {MAX_GRAPHS} different shapes")
-        if self._accelerator.builds and not on_gpu and sys.platform == "linux":
+        if self._accelerator.builds and not on_gpu:
             load_shortcuts()
         traced = trace(self.__wrapped__, layout, leaves)
         build = CudaGraph if on_gpu else compile_trace if self._accelerator.builds else interpret

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 
@@ -50,7 +51,8 @@ def from_source(source: Path, flags: list[str]) -> ctypes.CDLL:
             return library.read_bytes(), b""
 
     files = source, *sorted(source.parent.glob("*.h"))
-    return load(([file.read_bytes() for file in files], flags, sys.version), build)[0]
+    versions = sys.version, np.__version__  # of headers that it may include
+    return load(([file.read_bytes() for file in files], flags, versions), build)[0]
 
 
 def _checked_notes(path: Path) -> bytes | None:

@@ -111,7 +111,7 @@ class Steps(TensorStorage):
     def append(self, steps: TensorDict, order: Order = Order.COLLECTED) -> Tensor:
         """Store a batch [stream, time] that fits the ring, and return its slots."""
         (streams, length), given = steps.batch_size, stored_fields(steps)
-        fields = dict(fetch(given) if self._on_cpu else send([given], self.device)[0])
+        fields = fetch(given) if self._on_cpu else send([given], self.device)[0]
         numbers = np.arange(self.written, self.written + streams * length)
         slots = numbers % self.max_size
         spans = _by_time(fields.pop(SPAN)).cpu().numpy().ravel() if SPAN in fields else 1

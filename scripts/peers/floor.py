@@ -56,6 +56,7 @@ def flops_per_step(row: Row) -> float | None:
     per_sample = {
         "sac": critic_update(targets=2, trained=2) + actor_update(critics=2),
         "td3": critic_update(targets=2, trained=2) + actor_update(critics=1) / 2,
+        "dqn": (actor.forward + actor.train) / 10,  # its network has a value for each action
         "ddpg": critic_update(targets=1, trained=1) + actor_update(critics=1),
         "redq": 20 * critic_update(targets=2, trained=10) + actor_update(critics=10),
         # Each critic is trained on the dataset's action and on 30 sampled ones.

@@ -54,7 +54,8 @@ class Bench:
         window = row.window(OURS, scale)
         with tempfile.TemporaryDirectory() as folder:
             run = Path(folder) / "run"
-            command = [sys.executable, *self._our_run(row, window), f"hydra.run.dir='{run}'"]
+            command = [sys.executable, "-m", "refrl", "train", *self._our_run(row, window)]
+            command.append(f"hydra.run.dir='{run}'")
             command.append("precision=bf16" if side == OURS_BF16 else "precision=fp32")
             threads = 2 if side == OURS_TWO_THREADS else 1
             command.append(f"threads={threads}")

@@ -65,6 +65,7 @@ def _dqn(title: str, epsilon_start: float, target: float) -> Row:
         targets={"sb3": target},
         hidden_sizes=(120, 84),
         batch_size=128,
+        sizes=(4, 2),
     )
 
 

@@ -15,9 +15,17 @@ from torch import nn
 import refrl
 from refrl.accelerate.capture.watch import Watch
 from refrl.accelerate.function import Accelerator
+from refrl.accelerate.native.shortcuts import load_shortcuts
 from tests.harness import assert_same_run
 
 SCALE = 1.0
+
+
+@pytest.fixture(autouse=True, params=["c++", "python"])
+def guards(request, monkeypatch):
+    if request.param == "python":
+        monkeypatch.setattr("refrl.accelerate.native.shortcuts._built", dict)
+    load_shortcuts()
 
 
 class Learner(nn.Module):
@@ -427,7 +435,7 @@ def test_state_is_followed_wherever_python_keeps_it(place, uncompiled_graphs, mo
     monkeypatch.setitem(globals(), "SCALE", 1.0)
     read, change = hidden_state()[place]
     function = (accelerator := Accelerator(True))(read)
-    assert function(torch.ones(1)) == function(torch.ones(1)) == 1 and accelerator.compiled
+    assert all(function(torch.ones(1)) == 1 for _ in range(3)) and accelerator.compiled
     change()
     assert function(torch.ones(1)) == 2
 
@@ -460,7 +468,7 @@ def test_a_closure_and_a_number_argument_are_not_frozen(uncompiled_graphs):
 def test_memory_with_another_layout_is_noticed(change, uncompiled_graphs, capsys):
     weight = nn.Parameter(torch.randn(3, 3))
     double = Accelerator(True)(lambda: 2 * weight.detach())
-    double()
+    double(), double()
     weight.data = change(weight.data)
     assert torch.equal(double(), 2 * weight)
     assert "a tensor's shape, strides, dtype" in capsys.readouterr().err
@@ -505,6 +513,7 @@ def test_a_bug_in_the_function_shows_as_itself(uncompiled_graphs, capsys):
 
 
 @pytest.mark.parametrize("name", ["td3", "ppo"])
+@pytest.mark.parametrize("guards", ["python"], indirect=True)
 @pytest.mark.slow
 def test_without_a_compiler_the_trace_runs_and_gives_eagers_bits(name, train, monkeypatch, capsys):
     task = [name, "env=pendulum"]

@@ -62,6 +62,7 @@ LAYOUTS = st.sampled_from(["rows", "transposed", "spaced", "repeated"])
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(SIZES, SIZES, SIZES, LAYOUTS, LAYOUTS, st.sampled_from([0, 0.1, 0.5, 0.7, 1]))
 @example(256, 256, 256, "rows", "transposed", 0.5)
+@example(85, 121, 3, "rows", "transposed", 1)
 @example(70, 1100, 8, "rows", "transposed", 1)
 @example(257, 400, 300, "transposed", "rows", 0.5)
 def test_it_equals_torchs_for_any_shape_layout_and_density(
@@ -80,7 +81,10 @@ def test_neither_skipping_zeros_nor_the_build_changes_a_bit(build):
     torch.manual_seed(0)
     sparse, b = torch.randn(1, 64, 200).relu(), torch.randn(1, 200, 100)
     among_dense_rows = torch.cat([sparse, torch.randn(1, 192, 200)], 1)
-    assert torch.equal(multiply(sparse, b, build), multiply(among_dense_rows, b)[:, :64])
+    for right in b, torch.randn(1, 2, 200).mT:
+        assert torch.equal(
+            multiply(sparse, right, build), multiply(among_dense_rows, right)[:, :64]
+        )
 
 
 @needs_avx2
@@ -94,7 +98,13 @@ def test_a_nan_among_zeros_reaches_the_result(build):
 
 def products(x, weight, stack):
     hidden = torch.addmm(x[0], x, weight).relu()
-    thin = x[:1] @ weight, x[:5] @ weight.t(), x @ weight[:, :1], x[:, :1] @ weight[:1]
+    thin = (
+        x[:1] @ weight,
+        x[:1] @ weight.t(),
+        x[:5] @ weight.t(),
+        x @ weight[:, :1],
+        x[:, :1] @ weight[:1],
+    )
     return hidden @ weight.t(), hidden.t() @ x, torch.bmm(stack, stack.mT), *thin
 
 

@@ -113,7 +113,8 @@ def _as_kernel(step: Kernel | Operation) -> Kernel | Operation:
         view, *numbers = step.args
         count, is_standard = math.prod(view.shape), name == "random_" or numbers in ([], [0, 1])
         if count < FEW and view.dtype == DRAWN[name] and is_standard:
-            return Kernel(name, [view[:2], *[(NOWHERE, int(n)) for n in (count, *numbers)]])
+            sizes = [(NOWHERE, int(number)) for number in (count, *numbers)]
+            return Kernel(f"draw_{name}", [view[:2], *sizes])
     return step
 
 

@@ -76,7 +76,9 @@ void add_tree(Words& words, PyObject* value, PyObject* leaves, int depth) {
     add_tensor(words, value);
     check(PyList_Append(leaves, value));
   } else {
-    words.add(nullptr, value);
+    static int64_t strangers;  // anything but a flag equals nothing
+    bool is_flag = value == Py_None || kind == &PyBool_Type || kind == &PyUnicode_Type;
+    words.add(kind, is_flag ? int64_t(value) : ++strangers);
   }
 }
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 import sysconfig
 from array import array
 from collections.abc import Callable
@@ -42,20 +43,24 @@ class Shortcuts:
 shortcuts = Shortcuts()
 
 
-@functools.cache
 def load_shortcuts() -> None:
-    """Build them for this Python and torch, or say once why that failed."""
-    home, python = Path(torch.__file__).parent, sysconfig.get_path("include")
-    flags = ["-O1", "-std=c++20", "-w", f"-I{python}", f"-I{home / 'include'}", f"-L{home / 'lib'}"]
-    flags += [f"-I{np.get_include()}", f'-DNUMPY="{np.__version__}"']  # another needs a new build
-    flags += ["-lc10", "-ltorch_cpu", "-ltorch_python"]
+    if sys.platform == "linux":
+        vars(shortcuts).update(_built())
+
+
+@functools.cache
+def _built() -> dict[str, Any]:
+    """For this Python, torch and NumPy. Says once why, if that fails."""
+    home = Path(torch.__file__).parent
+    headers = sysconfig.get_path("include"), home / "include", np.get_include()
+    flags = ["-O1", "-std=c++2a", "-w", *[f"-I{folder}" for folder in headers], f"-L{home / 'lib'}"]
     try:
-        library = libraries.from_source(SOURCE, flags)
+        library = libraries.from_source(SOURCE, [*flags, "-lc10", "-ltorch_cpu", "-ltorch_python"])
     except OSError as error:
-        say(f"Warning: small networks run up to a fifth slower, because {error}")
-        return
+        say(f"Warning: small networks train more slowly, because {error}")
+        return {}
     # Where a Python tensor points to torch's own object depends on the release.
     example = torch.empty(0)
-    place = [*(ctypes.c_void_p * 4).from_address(id(example))].index(example._cdata)
+    words = (ctypes.c_void_p * (Tensor.__basicsize__ // 8)).from_address(id(example))
     functions = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 3, ctypes.c_int)(("functions", library))
-    vars(shortcuts).update(functions(torch._C.TensorBase, TensorDict, place), library=library)
+    return functions(Tensor, TensorDict, list(words).index(example._cdata)) | {"library": library}
