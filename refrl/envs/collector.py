@@ -21,10 +21,11 @@ from refrl.envs.batched.copies import Copies
 from refrl.envs.cpu_copy import CpuCopy, acts_on_cpu_copy
 from refrl.envs.env import Env
 from refrl.envs.episodes import EPISODE_TOTALS, INFO
+from refrl.envs.finite import is_finite
 from refrl.envs.info import info_keys
 from refrl.envs.interface import Simulators
 from refrl.envs.policy_call import Arrays, Inputs, Policy
-from refrl.envs.records import MASK, is_finite, next_of, unpack
+from refrl.envs.records import MASK, next_of, unpack
 from refrl.envs.small_codes import SmallCodes
 from refrl.utils.batches import leaves_of, nest
 

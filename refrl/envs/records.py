@@ -3,7 +3,6 @@
 It travels as one NumPy record, so simulators, workers and datasets treat it like any other frame.
 """
 
-import math
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -11,13 +10,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.base.errors import InputError
 from refrl.envs.fitting import fitted
 from refrl.envs.observations import Observations, is_image, layout_of_space, misfit
 
 MASK = "action_mask"
-FEW = 64  # numbers, which Python adds up before NumPy has begun
 
 
 def field_of(key: Any) -> str:
@@ -138,13 +135,3 @@ def observations_of(
     if mask_size or is_structured(layout_of_space(space)):
         return Records(space, stack, named, mask_size)
     return Observations(space, stack, named)
-
-
-def is_finite(frame: np.ndarray) -> bool:
-    if shortcuts.surely_finite(frame):
-        return True
-    if frame.dtype.names:
-        return all(is_finite(frame[name]) for name in frame.dtype.names)
-    if frame.size <= FEW:
-        return math.isfinite(sum(frame.ravel().tolist()))
-    return frame.dtype.kind != "f" or bool(np.isfinite(frame).all())

@@ -13,10 +13,11 @@ from refrl.base.errors import Diverged, say
 from refrl.base.global_rng import forked_randomness, seed_globals
 from refrl.base.seeds import make_generator
 from refrl.envs.build import build_single, spaces_of
+from refrl.envs.finite import is_finite
 from refrl.envs.info import InfoReader
 from refrl.envs.interface import Episode, Settings, as_number, success_in
 from refrl.envs.policy_call import Inputs, Policy
-from refrl.envs.records import MASK, is_finite
+from refrl.envs.records import MASK
 from refrl.policy.export import initial_memory
 from refrl.policy.video import Video
 

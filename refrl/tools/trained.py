@@ -16,9 +16,10 @@ from refrl.base.errors import InputError, say
 from refrl.base.global_rng import forked_randomness
 from refrl.base.machine import select_device
 from refrl.envs.build import build_single
+from refrl.envs.finite import is_finite
 from refrl.envs.masks import ActionMask
 from refrl.envs.policy_call import Inputs
-from refrl.envs.records import MASK, is_finite, observations_of
+from refrl.envs.records import MASK, observations_of
 from refrl.policy.export import initial_memory, saved_inputs
 from refrl.policy.space_json import saved_space
 from refrl.tools.stored import open_stored

@@ -18,7 +18,7 @@ from refrl.accelerate.capture.watch import Watch
 from refrl.accelerate.function import Accelerator
 from refrl.accelerate.native import shortcuts as native
 from refrl.accelerate.native.shortcuts import shortcuts
-from refrl.envs.records import is_finite
+from refrl.envs.finite import is_finite
 from tests.harness import assert_same_run
 
 pytestmark = [pytest.mark.extras, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]

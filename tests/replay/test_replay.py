@@ -270,6 +270,7 @@ def test_an_image_is_stored_once():
         tensors = [frames._frames, frames._firsts, *replay.storage._leaves.values()]
         return numpy_bytes + sum(tensor.nbytes for tensor in tensors)
 
+    allocated(900)  # the first buffer of a process also fills caches
     frame = 2 * 8 * 9
     assert frame < (allocated(2700) - allocated(900)) / 1800 < frame + 50
 

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -270,7 +271,7 @@ def test_a_signal_and_a_kill_during_compilation(train, tmp_path, monkeypatch):
     monkeypatch.setenv("REFRL_CACHE", str(cache))
     command = [script.path, *script.brief(*task), f"hydra.run.dir={folder}"]
 
-    first_graph = 1 + can_run_own_product()
+    first_graph = 1 + can_run_own_product() + (sys.platform == "linux")  # refrl's own libraries
 
     def built():
         return list(cache.glob("compiled/*.notes"))

@@ -46,6 +46,20 @@ def test_help_and_list_do_not_wait_for_torch(tmp_path):
     assert "collect" in finish(launch("-m", "refrl", "--help", cwd=tmp_path))
 
 
+@pytest.mark.parametrize(
+    "chosen, spins",
+    [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "active"}, None)],
+)
+def test_idle_threads_yield_unless_the_user_has_chosen(
+    chosen, spins, tmp_path, monkeypatch, capsys
+):
+    script = tmp_path / "spins.py"
+    script.write_text("import os\nprint(os.getenv('GOMP_SPINCOUNT'))\nmain = id", encoding="utf-8")
+    monkeypatch.setattr("os.environ", dict(chosen))
+    main(["train", str(script)])
+    assert capsys.readouterr().out.strip() == str(spins)
+
+
 def test_train_by_name_with_a_new_folder_each_time(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("time.strftime", lambda *_: "one-second")
