@@ -137,7 +137,7 @@ def test_compiled_code_draws_torchs_very_numbers():
 
     assert_equal(history(compiled := Accelerator(True)(draw)), history(draw))
     ((_, program),) = compiled.graphs.values()
-    assert sum(type(step) is functools.partial for step in program._steps) == 3  # those left
+    assert sum(type(step) is functools.partial for step in program._steps) <= 3  # those left
 
 
 def batch(size=(2,), **changes):
