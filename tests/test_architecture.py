@@ -1,6 +1,7 @@
 """The rules of the layout, as docs/architecture.md states them."""
 
 import ast
+import configparser
 import graphlib
 import re
 
@@ -78,7 +79,8 @@ def test_the_product_mocks_nothing_and_uses_nothing_private_of_hydras():
 
 def test_every_package_is_installed():
     packages = {module for module, path in MODULES.items() if path.name == "__init__.py"}
-    assert packages <= set((ROOT / "setup.cfg").read_text(encoding="utf-8").split())
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg", encoding="utf-8")
+    assert packages <= set(setup["options"]["packages"].split())
 
 
 @each_script(goals=True)

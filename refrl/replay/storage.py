@@ -268,10 +268,7 @@ class Steps(TensorStorage):
 
     def read(self, where: Fields) -> Fields:
         """The transitions that `locate` found. `where` is on the storage's device."""
-        fields = ("last" not in where and shortcuts.take(self._leaves, where["first"])) or {}
-        for key, view in () if fields else self._views.items():
-            rows = self._view(where["last" if key[0] == "next" and "last" in where else "first"])
-            fields[key] = torch.from_numpy(view.take(rows, 0)) if self._on_cpu else view[rows]
+        fields = self._gather(where["first"], where.get("last"))
         fields[SPAN] = where["counts"]
         for key in self._summed if self._n_step > 1 else ():
             values = self._leaves[key][where["chain"], 0]
@@ -283,6 +280,16 @@ class Steps(TensorStorage):
                 before[:, :-1].flatten(1, 2),
                 after[:, 1:].flatten(1, 2),
             )
+        return fields
+
+    def _gather(self, first: Tensor, last: Tensor | None) -> Fields:
+        """The fields under `next` come from the rows `last`, if those are others."""
+        if last is None and (fields := shortcuts.take(self._leaves, first)):
+            return fields
+        before, after, fields = self._view(first), self._view(first if last is None else last), {}
+        for key, view in self._views.items():
+            rows = after if key[0] == "next" else before
+            fields[key] = torch.from_numpy(view.take(rows, 0)) if self._on_cpu else view[rows]
         return fields
 
     def _chain(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
