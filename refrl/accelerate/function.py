@@ -13,7 +13,7 @@ from torch import Tensor
 from refrl.accelerate.backends.aot import Code, compile_trace
 from refrl.accelerate.backends.cuda_graph import CudaGraph
 from refrl.accelerate.backends.interpreted import interpret
-from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten, recogniser
+from refrl.accelerate.capture.layout import Layout, NotCapturable, flatten, modes, recogniser
 from refrl.accelerate.capture.no_waits import no_waits
 from refrl.accelerate.capture.trace import Trace, trace
 from refrl.accelerate.capture.watch import Watch
@@ -25,7 +25,7 @@ from refrl.utils.batches import put
 MAX_GRAPHS = 4  # one for each set of shapes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
 SUBNORMAL = 5e-324
-Signature = tuple[Any, ...]  # the arguments' layout, and each tensor's shape, dtype and device
+Signature = tuple[Any, ...]  # the arguments' layout, torch's modes, and each tensor's kind
 Borrower = Callable[[Any], Any]
 NO_LOAN: tuple[Any, Any, Any] = (None, None, None)  # the outputs, their borrower, and its answer
 
@@ -104,7 +104,7 @@ class Accelerated:
             else:
                 given: list[Tensor] = []
                 layout = flatten((args, kwargs), given)
-                leaves = [leaf.contiguous() for leaf in given]
+                leaves = [leaf.resolve_conj().resolve_neg().contiguous() for leaf in given]
                 traced, code = self._graph_for(layout, leaves)
                 copied = [i for i in traced.written_arguments if leaves[i] is not given[i]]
         except RunError:
@@ -114,7 +114,10 @@ class Accelerated:
         call = partial(code, leaves + traced.state, lend_to is not None)
 
         def run_compiled() -> Any:
-            outputs = _without_subnormals(call)
+            try:
+                outputs = _without_subnormals(call)
+            except NotCapturable as error:  # raised before anything has changed
+                return _followed_by(lend_to, self._fall_back(error, args, kwargs))()
             lent, borrower, answer = self._loan
             if outputs is lent and lend_to is borrower and not (copied or traced.stored):
                 return answer
@@ -151,7 +154,8 @@ class Accelerated:
         return run
 
     def _graph_for(self, layout: Layout, leaves: list[Tensor]) -> tuple[Trace, Code]:
-        signature = layout, *[(leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
+        kinds = [(leaf.shape, leaf.dtype, leaf.device, leaf.requires_grad) for leaf in leaves]
+        signature = layout, modes(), *kinds
         known = self.graphs.get(signature)
         if not known or signature in self._unchecked or not known[0].watch.is_current():
             started, self._match, self._loan = time.perf_counter(), None, NO_LOAN

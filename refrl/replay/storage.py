@@ -46,7 +46,8 @@ def _observed(fields: dict[Any, Any]) -> list[Any]:
 
 def _by_time(values: Any) -> Any:
     """From [env, time] to rows, the oldest first."""
-    return values[0] if len(values) == 1 else values.swapaxes(0, 1).reshape(-1, *values.shape[2:])
+    streams, length, *row = values.shape
+    return values[0] if streams == 1 else values.swapaxes(0, 1).reshape(streams * length, *row)
 
 
 @functools.lru_cache(8)

@@ -483,6 +483,29 @@ def test_a_weight_that_is_used_through_data_is_followed_to_new_memory(uncompiled
     assert weight.tolist() == [6, 6] and accelerator.compiled
 
 
+def test_tensors_that_shared_memory_are_followed_apart(uncompiled_graphs, capsys):
+    weight = torch.zeros(2)
+    target = weight.detach()
+    total = (accelerator := Accelerator(True))(lambda: weight + 2 * target)
+    assert not (total().any() or total().any()) and accelerator.compiled
+    target.data = torch.ones(2)
+    assert total().tolist() == [2, 2]
+    assert "memory that two tensors share" in capsys.readouterr().err
+
+
+@pytest.mark.extras
+def test_a_later_call_in_another_mode_gets_eagers_result(uncompiled_graphs):
+    def square(x):
+        return x @ x + torch.is_grad_enabled()
+
+    function, x = (accelerator := Accelerator(True))(square), torch.ones(2, 2)
+    for mode in [torch.enable_grad(), torch.no_grad(), torch.autocast("cpu")] * 2:
+        with mode:
+            torch.testing.assert_close([function(x), function(x)], [square(x)] * 2)
+    assert accelerator.compiled
+    assert function(x.requires_grad_()).requires_grad
+
+
 def test_one_tensor_passed_twice_is_still_two_arguments(uncompiled_graphs):
     subtract, x = Accelerator(compile=True)(lambda a, b: a - b), torch.ones(2)
     assert (subtract(x, x) == 0).all()

@@ -101,6 +101,28 @@ def test_a_write_shows_through_another_view(start, compiles):
     assert accelerator.compiled == compiles
 
 
+def test_an_overlap_that_begins_at_a_later_call_is_noticed():
+    def bump(a, b):
+        return a.add_(1) + b
+
+    for other, expected in (slice(1, 5), [2, 2, 2, 2]), (slice(4), [1, 2, 2, 2]):
+        call, x = (accelerator := Accelerator(True))(bump), torch.zeros(9)
+        assert call(x[1:5].clone(), x[5:]).tolist() == [1] * 4 and accelerator.compiled
+        assert call(x[1:5], x[other]).tolist() == expected
+    a, b = torch.zeros(4), torch.zeros(4)
+    call = Accelerator(True)(lambda: bump(a, b))
+    call()
+    b.data = a.data
+    assert call().tolist() == [4] * 4
+
+
+def test_a_view_with_other_signs_than_its_memory_is_read_by_its_values():
+    z, accelerator = torch.tensor([1j]), Accelerator(True)
+    double, kept = accelerator(lambda x: 2 * x), z.conj().imag
+    assert [double(x).item() for x in (kept, z.imag, kept)] == [-2, 2, -2] and accelerator.compiled
+    assert accelerator(lambda: 2 * kept)() == -2
+
+
 def test_a_copy_of_a_tensor_that_then_changes_has_its_old_value():
     def history(accelerator):
         torch.manual_seed(0)

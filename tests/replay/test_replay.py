@@ -257,6 +257,14 @@ def test_the_actor_is_updated_less_often_than_the_critics(name, overrides, perio
     assert counts == [run.summary["updates"], run.summary["updates"] // period]
 
 
+def test_a_field_without_numbers_is_stored():
+    cfg, env, batches = build(env__num_envs=2)
+    replay = refrl.make_replay_buffer(env, cfg)
+    for batch in batches:
+        replay.extend(batch.set("nothing", torch.zeros(*batch.shape, 0)))
+    assert replay.sample(5)["nothing"].shape == (5, 0)
+
+
 def test_an_image_is_stored_once():
     def allocated(size):
         cfg, env, batches = build("image", [45], env__frame_stack=4, collector__total_frames=size)

@@ -4,8 +4,8 @@ import dataclasses
 import pickle
 import subprocess
 import sys
+from array import array
 from collections.abc import Callable
-from itertools import combinations
 from pathlib import Path
 
 import torch
@@ -21,6 +21,7 @@ from refrl.accelerate.capture.trace import Trace
 from refrl.accelerate.matmul.convolution import CONVOLUTIONS
 from refrl.accelerate.matmul.product import own_product
 from refrl.accelerate.matmul.routes import PRODUCTS, Products, reroute
+from refrl.accelerate.native.shortcuts import shortcuts
 from refrl.base.errors import say
 from refrl.base.machine import cxx_compiler
 
@@ -45,7 +46,8 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
     examples = [tensor.detach() for tensor in (*leaves, *trace.state, *numbers)]
     if any(tensor.is_cuda for tensor in examples):
         raise NotCapturable("its arguments are on the CPU, and other tensors of it on the GPU")
-    _refuse_overlaps(trace, leaves)
+    refuse_overlaps = Overlaps(trace, leaves).refuse
+    refuse_overlaps(shortcuts.addresses(leaves + trace.state))
     multiplies = any(node.target in (*PRODUCTS, *CONVOLUTIONS) for node in graph.graph.nodes)
     own = [found] if products.own and multiplies and (found := own_product()) else []
     products = products._replace(own=bool(own))
@@ -62,16 +64,26 @@ def compile_trace(trace: Trace, leaves: list[Tensor], products: Products, name: 
     what = dataclasses.replace(trace, graph=graph).fingerprint(), shapes
     how = products.identity(), recipe, torch.get_num_threads()
     library, plan = libraries.load((what, how), build)
-    return Program(pickle.loads(plan), [library, *own], numbers)
+    return Program(pickle.loads(plan), [library, *own], numbers, refuse_overlaps)
 
 
-def _refuse_overlaps(trace: Trace, leaves: list[Tensor]) -> None:
+class Overlaps:
     """Compiled code takes its inputs to be apart, so it would read one before the other's write."""
-    written = {*trace.written_arguments, *(len(leaves) + i for i in trace.written_state)}
-    spans = [
-        (start := tensor.data_ptr(), start + extent(tensor) * tensor.itemsize, i in written)
-        for i, tensor in enumerate([*leaves, *trace.state])
-    ]
-    for (start, end, writes), (other_start, other_end, other_writes) in combinations(spans, 2):
-        if (writes or other_writes) and start < other_end and other_start < end:
-            raise NotCapturable("it changes a tensor that it also reaches through another view")
+
+    def __init__(self, trace: Trace, leaves: list[Tensor]) -> None:
+        written = {*trace.written_arguments, *(len(leaves) + i for i in trace.written_state)}
+        inputs = enumerate([*leaves, *trace.state])
+        self._kinds = [(extent(each) * each.itemsize, i in written) for i, each in inputs]
+        # Arguments move in every call, so only those of a function that writes to one are followed.
+        self._first = 0 if trace.written_arguments else 8 * len(leaves)
+        self._checked: bytes | None = None
+
+    def refuse(self, addresses: bytes) -> None:
+        if addresses[self._first :] == self._checked:
+            return
+        end = written_end = 0
+        for start, (size, writes) in sorted(zip(array("q", addresses), self._kinds, strict=True)):
+            if size and start < (end if writes else written_end):
+                raise NotCapturable("it changes a tensor that it also reaches through another view")
+            end, written_end = max(end, start + size), max(written_end, (start + size) * writes)
+        self._checked = addresses[self._first :]

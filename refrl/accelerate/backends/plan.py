@@ -119,9 +119,16 @@ def _as_kernel(step: Kernel | Operation) -> Kernel | Operation:
 
 
 class Program:
-    """`fixed` are the last inputs, which are the same in every call."""
+    """`fixed` are the last inputs, the same in every call. `check` sees the others' addresses."""
 
-    def __init__(self, plan: Plan, libraries: list[ctypes.CDLL], fixed: list[Tensor]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        libraries: list[ctypes.CDLL],
+        fixed: list[Tensor],
+        check: Callable[[bytes], Any] = id,
+    ) -> None:
+        self._check = check
         self._tensors: list[Any] = [None] * plan.buffers
         self._addresses = array("q", [0] * plan.buffers)
         self._given = slice(1, 1 + plan.inputs - len(fixed))
@@ -145,8 +152,8 @@ class Program:
     def __call__(self, inputs: list[Tensor], lends: bool = False) -> list[Tensor]:
         """`weight.data = ...` changes an address. A borrower's list is read only once."""
         if inputs is not self._borrowers:
-            self._tensors[self._given] = inputs
-            self._given_addresses[:] = shortcuts.addresses(inputs)
+            self._check(addresses := shortcuts.addresses(inputs))
+            self._tensors[self._given], self._given_addresses[:] = inputs, addresses
             self._borrowers = inputs if lends else None
             # So that those addresses stay valid, whatever a simulator does to the weights.
             self._kept = list(map(Tensor.untyped_storage, inputs)) if lends else []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
@@ -49,16 +50,21 @@ def same_kind_as(tensors: list[Tensor]) -> Callable[..., bool]:
     return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
-def recogniser(layout: Layout, leaves: list[Tensor]) -> Callable[[Any, list[Tensor]], bool]:
-    """Like `flatten`, but it answers whether the value has this layout, and tensors like these.
+def modes() -> tuple[bool, ...]:
+    """Those of torch's that a graph freezes."""
+    return torch.is_grad_enabled(), *map(torch.is_autocast_enabled, ("cpu", "cuda"))
 
-    It holds while `layout` lives. It may miss an equal value, such as one with keys made anew.
+
+def recogniser(layout: Layout, leaves: list[Tensor]) -> Callable[[Any, list[Tensor]], bool]:
+    """Like `flatten`, but it answers whether the layout, the tensors' kinds and the modes hold.
+
+    Keep `layout` alive with it. It may miss an equal value, such as one with keys made anew.
     """
     if describe := shortcuts.describe_arguments:
         known = describe(builder(layout)(iter(leaves)), [])
         return lambda value, found: describe(value, found) == known
-    fits = same_kind_as(leaves)
-    return lambda value, found: flatten(value, found) == layout and fits(*found)
+    fits, same = same_kind_as(leaves), (layout, modes())
+    return lambda value, found: (flatten(value, found), modes()) == same and fits(*found)
 
 
 def builder(layout: Layout) -> Callable[[Iterator[Tensor]], Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -111,7 +112,11 @@ def _trace(function: Function, layout: Layout, leaves: list[Tensor], before: Wat
     state = _lift_state(graph, watch.tensors)
     watch = Watch(function, [*state, *reads.tested])
     for tensor in reads.tested:
-        watch.add_condition(tensor)
+        watch.add_condition("a tensor in an `if`", tensor.__bool__)
+    inputs = {_memory_of(tensor): tensor for tensor in state}
+    for tensor in watch.tensors:  # the graph has one input for both, until `.data` parts them
+        if (twin := inputs.get(_memory_of(tensor), tensor)) is not tensor:
+            watch.add_condition("memory that two tensors share", partial(_coincide, tensor, twin))
     _, result, (_, stored, *_) = output_layouts[-1]
     by_argument = [i for i, tensor in enumerate(arguments) if is_written(tensor)]
     by_state = [i for i, tensor in enumerate(state) if is_written(tensor)]
@@ -168,6 +173,10 @@ def _memory_of(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
+def _coincide(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.data_ptr() == other.data_ptr()
+
+
 def _lift_state(module: fx.GraphModule, reachable: list[Tensor]) -> list[Tensor]:
     """Turn the tensors that the graph refers to into inputs, so that the code holds no weights."""
     graph, known = module.graph, set(map(id, reachable))
@@ -183,6 +192,8 @@ def _lift_state(module: fx.GraphModule, reachable: list[Tensor]) -> list[Tensor]
         tensor = torch.fx.graph_module._get_attr(module, str(node.target))
         if not isinstance(tensor, Tensor):
             raise NotCapturable(f"it uses a {type(tensor).__name__} of its own")
+        if tensor.is_neg() or tensor.is_conj():
+            raise NotCapturable("it keeps a view from conj(), whose memory has other signs")
         if all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users):
             continue  # a literal, such as torch.tensor(1.0)
         if (key := _memory_of(tensor)) not in inputs:

@@ -145,8 +145,8 @@ class Watch:
                 return False
         return all(mapping.get(key, ABSENT) is was for _, mapping, key, was in self._entries)
 
-    def add_condition(self, tensor: torch.Tensor) -> None:
-        self._note(Place("a tensor in an `if`", False), tensor.__bool__, lambda _: None, True)
+    def add_condition(self, name: str, holds: Callable[[], bool]) -> None:
+        self._note(Place(name, False), holds, lambda _: None, always=True)
 
     def changes(self, *, undo: bool = False, by_function: bool = True) -> list[Place]:
         """What differs from the snapshot; with `undo`, put it back."""
