@@ -128,6 +128,7 @@ ADAMS: dict[Any, Callable[..., Any]] = {
 }
 DECOMPOSITIONS = ADAMS | {
     aten._foreach_norm.Scalar: _norms,  # which compiled code reaches through a slow, generic call
+    aten.detach.default: lambda x: x,  # autograd is done, and every view lengthens the build
     aten.bernoulli_.float: _flip_coins,
     **{op: partial(_in_reading_order, op) for op in (aten.argmax.default, aten.argmin.default)},
     aten.floor_divide.default: _divide,

@@ -21,11 +21,11 @@ LEAST_SHARE = 500_000  # multiply-adds that are worth waking a thread for
 
 @torch.library.custom_op("refrl::product", mutates_args=())
 def product(a: Tensor, b: Tensor) -> Tensor:
-    """`torch.bmm`, for float32 tensors on the CPU with any strides and no size of 0."""
-    return torch.bmm(a, b)
+    """`mm` or `bmm`, for float32 tensors on the CPU with any strides and no size of 0."""
+    return a @ b
 
 
-product.register_fake(lambda a, b: a.new_empty(*a.shape[:2], b.shape[2]))
+product.register_fake(lambda a, b: a.new_empty(*a.shape[:-1], b.shape[-1]))
 
 
 class Call(NamedTuple):
@@ -42,7 +42,8 @@ def threads_for(multiply_adds: int) -> int:
 
 
 def product_call(a: Tensor, b: Tensor) -> Call:
-    result = a.new_empty(*a.shape[:2], b.shape[2])
+    result = a.new_empty(*a.shape[:-1], b.shape[-1])
+    a, b = (a, b) if a.ndim == 3 else (a[None], b[None])
     arguments: list[Tensor | int] = [a, *a.stride(), b, *b.stride(), result, *a.shape, b.shape[2]]
     return Call("product", arguments, threads_for(a.numel() * b.shape[2]), result)
 

@@ -95,9 +95,7 @@ def _own_product(a: Tensor, b: Tensor) -> Tensor:
     """With a vector it is a sum, which Inductor fuses; but a layer for one row is faster here."""
     if 1 in (a.shape[-1], b.shape[-1]) or (a.shape[-2] == 1 and b.stride(-2) != 1):
         return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
-    if a.ndim == 2:
-        return _own_product(a[None], b[None])[0]
-    if a.shape[1] <= 8 and b.stride(1) == 1:  # transposing b would cost more than the product
+    if a.shape[-2] <= 8 and b.stride(-2) == 1:  # transposing b would cost more than the product
         return product(b.mT, a.mT).mT.contiguous()
     return product(a, b)
 
