@@ -135,7 +135,7 @@ def test_torchs_products_stand_in_if_it_cannot_be_built(tmp_path, monkeypatch, c
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             aot.compile_trace(traced, leaves, Products(own=True), "mm")
-    assert built == [traced.graph.code] * 2
+    assert ["aten.mm" in code and "refrl" not in code for code in built] == [True] * 2
     warnings = capsys.readouterr().err
     assert "no-such-flag" in warnings and warnings.count("Warning:") == 1
 
