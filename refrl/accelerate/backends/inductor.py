@@ -24,7 +24,6 @@ OPTIONS = {
 }
 if torch.__version__ < "2.13":  # these passes would swap random draws, which 2.13 holds in order
     OPTIONS |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
-FLAGS = ("-O2",)  # its own -O3 builds longer, and the kernels run no faster
 
 
 @contextmanager

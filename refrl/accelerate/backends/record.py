@@ -17,7 +17,7 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from refrl.accelerate.backends.inductor import FLAGS, configured
+from refrl.accelerate.backends.inductor import configured
 from refrl.accelerate.backends.plan import NOWHERE, Kernel, Operation, Plan, Program, View, caller
 from refrl.accelerate.capture.dry_run import dry_run
 from refrl.accelerate.capture.no_waits import replaced
@@ -141,7 +141,7 @@ def _record(
             stand_in = replaced(AsyncCompile, "cpp_pybinding", staticmethod(recorder.add_kernel))
             with stand_in, forked_randomness(), torch.no_grad():
                 function = compile(graph, [*inputs])
-            recorder.libraries = [CppCodeCache.load(recorder.source, extra_flags=FLAGS), *libraries]
+            recorder.libraries = [CppCodeCache.load(recorder.source), *libraries]
         library = Path(recorder.libraries[0]._name).read_bytes()
     with dry_run([], strict=False), torch.no_grad():
         plan, results = recorder.plan(function, inputs)
