@@ -22,7 +22,7 @@ from refrl.accelerate.native.shortcuts import load_shortcuts
 from refrl.base.errors import RunError, say
 from refrl.utils.batches import put
 
-MAX_GRAPHS = 4  # one for each set of shapes
+MAX_GRAPHS = 4  # one for each set of shapes and modes
 MAX_CHANGES = 8  # of Python state between calls; each costs a new trace
 SUBNORMAL = 5e-324
 Signature = tuple[Any, ...]  # the arguments' layout, torch's modes, and each tensor's kind
@@ -65,7 +65,7 @@ class Accelerator:
 class Match(NamedTuple):
     """The last graph that was looked up, and the arguments that it serves as they are."""
 
-    layout: Layout
+    layout: Layout  # keeps alive the keys that `recognises` knows by their addresses
     recognises: Callable[[Any, list[Tensor]], bool]
     trace: Trace
     code: Code
